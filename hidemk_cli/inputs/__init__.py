@@ -1,0 +1,1 @@
+"""Users' files, turned into a few typed values."""

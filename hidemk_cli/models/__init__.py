@@ -1,0 +1,1 @@
+"""Methods that score each variant and its copies against a trait."""

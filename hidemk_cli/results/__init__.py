@@ -1,0 +1,1 @@
+"""Gene names, output formats, figures and the report."""

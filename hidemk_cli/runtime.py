@@ -1,0 +1,75 @@
+"""Messages, progress bars, threads, devices and seeds."""
+
+import logging
+import os
+import zlib
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TYPE_CHECKING, TypeVar
+
+from hidemk_cli.errors import LimitError
+
+if TYPE_CHECKING:
+    import numpy as np
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+log = logging.getLogger("hidemk")
+
+
+def progress(items: Iterable[Item], label: str, total: int | None = None) -> Iterable[Item]:
+    """The same items, with a bar on stderr when that is a terminal and messages are on."""
+    from tqdm import tqdm
+
+    shown = any(handler.level <= logging.INFO and handler.name == "stderr" for handler in log.handlers)
+    return tqdm(items, desc=label, total=total, leave=False, delay=0.5, disable=None if shown else True)
+
+
+def thread_count(requested: int | None) -> int:
+    """The request or, without one, the CPUs that the affinity mask and SLURM allow."""
+    if requested:
+        return requested
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(1, min(allowed, int(os.environ.get("SLURM_CPUS_PER_TASK") or allowed)))
+
+
+def in_parallel(work: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
+    """Results in order. Few items are in flight at once, so memory is bounded and Ctrl-C is prompt."""
+    if threads == 1:
+        yield from map(work, items)
+        return
+    pool = ThreadPoolExecutor(threads)
+    pending: deque[Future[Result]] = deque()
+    try:
+        for item in items:
+            pending.append(pool.submit(work, item))
+            if len(pending) > 2 * threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def choose_device(requested: str) -> str:
+    """`cpu` or `cuda`. Asking for `cpu` does not import torch."""
+    if requested == "cpu":
+        return "cpu"
+    import torch
+
+    if torch.cuda.is_available():
+        log.info("device: cuda (%s)", torch.cuda.get_device_name())
+        return "cuda"
+    if requested == "cuda":
+        raise LimitError(f"--device cuda: PyTorch {torch.__version__} sees no CUDA GPU; use --device cpu or auto")
+    log.info("device: cpu (no CUDA GPU found)")
+    return "cpu"
+
+
+def random_stream(seed: int, purpose: str, *indices: int) -> "np.random.Generator":
+    """A generator of its own for each piece of work, so that results do not depend on order or threads."""
+    import numpy as np
+
+    return np.random.default_rng([seed, zlib.crc32(purpose.encode()), len(indices), *indices])

@@ -1,0 +1,1 @@
+"""Cohorts and traits whose causal variants are known."""

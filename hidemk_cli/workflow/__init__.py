@@ -1,0 +1,1 @@
+"""The chain of steps, on one machine or on SLURM."""
