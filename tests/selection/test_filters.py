@@ -1,0 +1,151 @@
+"""Each filter against a slow version in exact arithmetic, on scores with many ties."""
+
+import itertools
+import math
+import statistics
+from fractions import Fraction
+
+import numpy as np
+import pytest
+
+from hidemk_cli.errors import LimitError
+from hidemk_cli.limits import MAX_COPIES
+from hidemk_cli.selection.evalues import e_bh_q_values, e_values
+from hidemk_cli.selection.guarantee import guarantee_constant
+from hidemk_cli.selection.knockoff_filter import group_scores, knockoff_statistics, meets, q_values, threshold
+from hidemk_cli.selection.multilayer import holding, multilayer_filter
+
+
+def tied_scores(rng, groups, copies):
+    scores = rng.integers(0, 4, (groups, copies + 1))
+    scores[:, 0] += rng.integers(0, 5, groups) * (rng.random(groups) < 0.75)
+    return scores.astype(float)
+
+
+def slow_statistics(scores):
+    kappas = [0 if row[0] > max(row[1:]) else row.index(max(row[1:]), 1) for row in scores.tolist()]
+    return kappas, [max(row) - statistics.median(sorted(row)[:-1]) for row in scores.tolist()]
+
+
+def slow_estimate(layer, cut, discoveries):
+    losses = sum(kappa > 0 and tau >= cut for kappa, tau in zip(layer.kappa, layer.tau))
+    return Fraction(1 + int(losses), layer.copies * max(1, discoveries))
+
+
+def slow_winners(layer, cut):
+    return {group for group, (kappa, tau) in enumerate(zip(layer.kappa, layer.tau)) if kappa == 0 and tau >= cut}
+
+
+def cuts(layer):
+    return sorted(set(layer.tau[layer.tau > 0]))
+
+
+def exhaustive_search(layers, groups, targets):
+    """The largest selection among all the threshold combinations that meet every target."""
+    feasible = [set()]
+    for thresholds in itertools.product(*map(cuts, layers)):
+        winners = list(map(slow_winners, layers, thresholds))
+        chosen = {row for row, own in enumerate(zip(*groups)) if all(map(set.__contains__, winners, own))}
+        counts = [len({group[row] for row in chosen}) for group in groups]
+        if all(estimate <= target for estimate, target in zip(map(slow_estimate, layers, thresholds, counts), targets)):
+            feasible.append(chosen)
+    largest = max(feasible, key=len)
+    assert all(chosen <= largest for chosen in feasible)
+    return largest
+
+
+@pytest.mark.parametrize("copies", [1, 2, 5])
+def test_statistics_and_q_values_equal_the_slow_ones(copies):
+    rng = np.random.default_rng(copies)
+    for _ in range(40):
+        scores = tied_scores(rng, rng.integers(1, 40), copies)
+        layer = knockoff_statistics(scores)
+        assert (layer.kappa.tolist(), layer.tau.tolist()) == slow_statistics(scores)
+        estimates = {cut: slow_estimate(layer, cut, len(slow_winners(layer, cut))) for cut in cuts(layer)}
+        expected = [
+            float(min([1, *(value for cut, value in estimates.items() if kappa == 0 and cut <= tau)]))
+            for kappa, tau in zip(layer.kappa, layer.tau)
+        ]
+        assert q_values(layer).tolist() == expected
+
+
+@pytest.mark.parametrize("copies", [(1, 1), (5, 5), (1, 5), (5, 2, 5)])
+def test_multilayer_filter_equals_an_exhaustive_search(copies):
+    rng = np.random.default_rng(copies)
+    sizes = []
+    for _ in range(120 // len(copies) ** 2):
+        # Groups drawn apart for each layer do not nest.
+        groups = [np.unique(rng.integers(0, rng.integers(10, 60), 40), return_inverse=True)[1] for _ in copies]
+        layers = [knockoff_statistics(tied_scores(rng, own.max() + 1, m)) for own, m in zip(groups, copies)]
+        targets = [Fraction(int(rng.integers(2, 9)), 10 * m) for m in copies]
+        outcome = multilayer_filter(layers, groups, [float(target) for target in targets])
+        assert set(np.flatnonzero(outcome.selected)) == exhaustive_search(layers, groups, targets)
+        for own, q, target, cut in zip(groups, outcome.q_values, targets, outcome.thresholds):
+            assert np.array_equal(meets(q, float(target)), holding(own, outcome.selected))
+            assert math.isfinite(cut) == outcome.selected.any()
+        sizes.append(outcome.selected.sum())
+    assert max(sizes) > 0
+
+
+@pytest.mark.parametrize("copies", [1, 5])
+def test_one_layer_is_the_plain_filter(copies):
+    rng = np.random.default_rng(copies)
+    for target in [0.05, 0.1, 0.2, 0.3] * 10:
+        layer, groups = knockoff_statistics(tied_scores(rng, 30, copies)), rng.permutation(60) // 2
+        outcome = multilayer_filter([layer], [groups], [target])
+        assert np.array_equal(outcome.q_values[0], q_values(layer))
+        assert np.array_equal(outcome.selected, (q_values(layer) <= target)[groups])
+        assert np.array_equal(outcome.selected, layer.passing(threshold(layer, target))[groups])
+
+
+@pytest.mark.parametrize("copies", [1, 5])
+def test_e_values_and_e_bh_equal_the_slow_ones(copies):
+    rng = np.random.default_rng(copies)
+    count, target, sizes = 30, Fraction(2, 5 * copies), []
+    for _ in range(20):
+        draws = [knockoff_statistics(tied_scores(rng, count, copies)) for _ in range(3)]
+        expected = [Fraction(0)] * count
+        for draw in draws:
+            valid = [cut for cut in cuts(draw) if slow_estimate(draw, cut, len(slow_winners(draw, cut))) <= target / 2]
+            for group in slow_winners(draw, valid[0]) if valid else []:
+                expected[group] += count / slow_estimate(draw, valid[0], 1) / len(draws)
+        ranked = sorted(expected, reverse=True)
+        least = min((e for rank, e in enumerate(ranked, 1) if e >= count / (target * rank)), default=math.inf)
+        e = e_values(draws, float(target))
+        assert e == pytest.approx([float(value) for value in expected])
+        assert meets(e_bh_q_values(e), float(target)).tolist() == [value >= least for value in expected]
+        sizes.append(sum(value >= least for value in expected))
+    assert max(sizes) > 0
+
+
+def test_a_tie_goes_to_the_knockoff_in_whatever_order_the_scores_add_up():
+    for order in itertools.permutations([0.1, 0.2, 0.3]):
+        scores = np.array([order, [0.3, 0.2, 0.1], [0, 0, 0], [0, 0, 0]]).T
+        assert knockoff_statistics(group_scores(scores, np.zeros(3, int))).kappa[0] == 1
+        assert knockoff_statistics(group_scores(scores[:, :2], np.zeros(3, int))).tau[0] == 0
+
+
+def test_taus_that_differ_by_rounding_alone_are_tied():
+    layer = knockoff_statistics(np.array([[0.2, 0], [0.1, 0.3]]))
+    assert layer.tau[0] == layer.tau[1]
+
+
+def test_group_scores_add_absolute_values():
+    scores = np.array([[-1.0, 2], [5, 5], [3, -2]])
+    assert group_scores(scores, np.array([0, 1, 0])).tolist() == [[4, 4], [5, 5]]
+
+
+def test_zero_tau_is_never_selected():
+    assert q_values(knockoff_statistics(np.array([[9.0] + [0] * 10] + [[0] * 11] * 50))).tolist() == [0.1] + [1] * 50
+
+
+def test_a_target_that_is_short_by_rounding_is_met():
+    assert threshold(knockoff_statistics(np.array([[1.0, 0]] * 10)), 0.3 - 0.2) == 1
+
+
+def test_the_guarantee_covers_every_allowed_number_of_copies():
+    constants = [guarantee_constant(copies) for copies in range(1, MAX_COPIES + 1)]
+    assert constants[0] == 1.93
+    assert constants == sorted(constants)
+    with pytest.raises(LimitError, match="51"):
+        guarantee_constant(51)
