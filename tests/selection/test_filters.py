@@ -69,22 +69,32 @@ def test_statistics_and_q_values_equal_the_slow_ones(copies):
         assert q_values(layer).tolist() == expected
 
 
+def random_groups(rng, layers, nested):
+    """Each layer's group of 40 variants. Groups drawn apart for each layer do not nest."""
+    labels = [rng.integers(0, rng.integers(10, 60), 40) for _ in range(layers)]
+    if nested:
+        labels = [labels[0] // 2**layer for layer in range(layers)]
+    return [np.unique(own, return_inverse=True)[1] for own in labels]
+
+
+@pytest.mark.parametrize("nested", [False, True])
 @pytest.mark.parametrize("copies", [(1, 1), (5, 5), (1, 5), (5, 2, 5)])
-def test_multilayer_filter_equals_an_exhaustive_search(copies):
+def test_multilayer_filter_equals_an_exhaustive_search(copies, nested):
     rng = np.random.default_rng(copies)
-    sizes = []
-    for _ in range(120 // len(copies) ** 2):
-        # Groups drawn apart for each layer do not nest.
-        groups = [np.unique(rng.integers(0, rng.integers(10, 60), 40), return_inverse=True)[1] for _ in copies]
+    coupled = 0
+    for _ in range(100):
+        groups = random_groups(rng, len(copies), nested)
         layers = [knockoff_statistics(tied_scores(rng, own.max() + 1, m)) for own, m in zip(groups, copies)]
-        targets = [Fraction(int(rng.integers(2, 9)), 10 * m) for m in copies]
+        targets = [Fraction(int(rng.integers(2, min(10 * m, 25))), 10 * m) for m in copies]
         outcome = multilayer_filter(layers, groups, [float(target) for target in targets])
         assert set(np.flatnonzero(outcome.selected)) == exhaustive_search(layers, groups, targets)
         for own, q, target, cut in zip(groups, outcome.q_values, targets, outcome.thresholds):
             assert np.array_equal(meets(q, float(target)), holding(own, outcome.selected))
             assert math.isfinite(cut) == outcome.selected.any()
-        sizes.append(outcome.selected.sum())
-    assert max(sizes) > 0
+        apart = [layer.passing(threshold(layer, float(q)))[own] for layer, q, own in zip(layers, targets, groups)]
+        coupled += 0 < outcome.selected.sum() < np.all(apart, axis=0).sum()
+    # The cases that matter: one layer raises another's threshold, and something is still selected.
+    assert coupled >= 3
 
 
 @pytest.mark.parametrize("copies", [1, 5])
