@@ -1,0 +1,160 @@
+"""The compiled parser of a VCF's sample columns."""
+
+import numpy as np
+from numba import njit
+
+from hidemk_cli.inputs.calls import DOSAGE_SCALE, MISSING
+
+OK, COLUMN_COUNT, BAD_CALL, UNKNOWN_ALLELE, POLYPLOID, BAD_DOSAGE = range(6)
+NO_FIELD = -1
+
+_TAB, _COLON, _COMMA, _DOT, _SLASH, _BAR, _ZERO, _PLUS, _MINUS, _E = b"\t:,./|0+-e"
+_LOWER_CASE = 0x20
+_PGEN_SCALE = 16384  # dosages pass through PLINK's grid, so that a VCF and its pgen round alike
+_DOSAGE_SLACK = 0.005  # imputation programs print sums of rounded probabilities, such as 2.001
+
+
+@njit(cache=True, nogil=True)
+def _plain_calls(text: np.ndarray, scale: int, out: np.ndarray) -> bool:
+    """Vectorised, for a row of nothing but `a/b` or `a|b` over 0, 1 and `./.`, with a tab between; False if not."""
+    words = text.view(np.uint32)
+    wrong = np.uint32(0)
+    for sample in range(len(words)):
+        word = words[sample]
+        called = ((word & 0xFFFEFFFE) == 0x09302F30) | ((word & 0xFFFEFFFE) == 0x09307C30)
+        missing = (word == 0x092E2F2E) | (word == 0x092E7C2E)
+        wrong |= np.uint32(not (called | missing))
+        out[sample] = MISSING if missing else ((word & 1) + ((word >> 16) & 1)) * scale
+    return wrong == 0
+
+
+@njit(cache=True, nogil=True, forceinline=True)
+def _byte(text: np.ndarray, at: int, end: int) -> int:
+    """A tab stands for the row's end, so that no loop runs past it."""
+    return np.int64(text[np.uint64(at)]) if at < end else _TAB  # type: ignore[return-value]
+
+
+@njit(cache=True, nogil=True, forceinline=True)
+def _digits(text: np.ndarray, at: int, end: int) -> tuple[float, int]:
+    value = 0.0
+    while 0 <= (digit := _byte(text, at, end) - _ZERO) <= 9:
+        value = value * 10 + digit
+        at += 1
+    return value, at
+
+
+@njit(cache=True, nogil=True, forceinline=True)
+def _number(text: np.ndarray, start: int, end: int) -> tuple[float, int]:
+    """A decimal number, NaN if it has no digits, and where it ends."""
+    negative = _byte(text, start, end) == _MINUS
+    value, at = _digits(text, start + negative, end)
+    digits = at - start - negative
+    if _byte(text, at, end) == _DOT:
+        at += 1
+        unit = 1.0
+        while 0 <= (digit := _byte(text, at, end) - _ZERO) <= 9:
+            unit *= 0.1
+            value += digit * unit
+            digits += 1
+            at += 1
+    if digits and _byte(text, at, end) | _LOWER_CASE == _E:
+        sign = _byte(text, at + 1, end)
+        exponent, at = _digits(text, at + 1 + ((sign == _MINUS) | (sign == _PLUS)), end)
+        value *= 10.0 ** (-exponent if sign == _MINUS else exponent)
+    return (-value if negative else value) if digits else np.nan, at
+
+
+@njit(cache=True, nogil=True)
+def _any_calls(text: np.ndarray, at: int, row: np.ndarray, first: int, scale: int, out: np.ndarray) -> tuple[int, int]:
+    """Fill `out` from sample `first`, whose cell starts at `at`. Gives a status and the sample that it is about."""
+    _, end, allele, alt_count, call_field, dosage_field, on_x = row
+    for sample in range(first, len(out)):
+        if at > end:
+            return COLUMN_COUNT, sample
+        ploidy = called = count = field = 0
+        dosage = np.nan
+        miscounted = False
+        while True:
+            byte = _byte(text, at, end)
+            if field == call_field:
+                at += byte == _SLASH or byte == _BAR  # VCF 4.4 may give the first allele's phase
+                while True:
+                    index, after = _digits(text, at, end)
+                    if after > at:
+                        if index > alt_count:
+                            return UNKNOWN_ALLELE, sample
+                        called += 1
+                        count += index == allele
+                    elif _byte(text, at, end) == _DOT:
+                        after += 1
+                    else:
+                        return BAD_CALL, sample
+                    ploidy += 1
+                    at, byte = after, _byte(text, after, end)
+                    if byte != _SLASH and byte != _BAR:
+                        break
+                    at += 1
+                if byte != _COLON and byte != _TAB:
+                    return BAD_CALL, sample
+                if ploidy > 2:
+                    return POLYPLOID, sample
+            elif field == dosage_field:
+                values = 0
+                while True:
+                    value, at = _number(text, at, end)
+                    values += 1
+                    if values == allele:
+                        dosage = value
+                    byte = _byte(text, at, end)
+                    if byte != _COMMA:
+                        break
+                    at += 1
+                if byte != _COLON and byte != _TAB:
+                    return BAD_DOSAGE, sample
+                miscounted = values != alt_count and not (values == 1 and np.isnan(value))
+            else:
+                while byte != _COLON and byte != _TAB:
+                    at += 1
+                    byte = _byte(text, at, end)
+            at += 1
+            field += 1
+            if byte == _TAB:
+                break
+        has_call = called == 2 or (called == 1 and (ploidy == 1 or on_x == 1))
+        if miscounted and call_field == NO_FIELD:
+            return BAD_DOSAGE, sample
+        if miscounted or np.isnan(dosage) or (has_call and scale == 1):
+            out[sample] = count * (3 - called) * scale if has_call else MISSING
+        else:
+            dosage *= 2 if ploidy == called == 1 else 1
+            if not -_DOSAGE_SLACK <= dosage <= 2 + _DOSAGE_SLACK:
+                return BAD_DOSAGE, sample
+            out[sample] = (int(dosage * _PGEN_SCALE + 0.5) * scale + _PGEN_SCALE // 2) // _PGEN_SCALE
+    return (OK if at > end else COLUMN_COUNT), len(out)
+
+
+@njit(cache=True, nogil=True)
+def parse_rows(
+    text: np.ndarray, rows: np.ndarray, samples: int, columns: np.ndarray, dosages: bool, out: np.ndarray
+) -> tuple[int, int, int]:
+    """Fill `out` (rows, columns), and give a status with the row and the sample that it is about.
+
+    A row of `rows` is: where its sample columns start and end in `text`, the counted allele, the number of ALTs,
+    the places of GT and DS in FORMAT, and whether it is on X. Empty `columns` means every sample in order.
+    """
+    scale = DOSAGE_SCALE if dosages else 1
+    everyone = np.empty(samples, np.int8)
+    for index in range(len(rows)):
+        row = rows[index]
+        start, end, allele, _, call_field, _, _ = row
+        values = everyone if len(columns) else out[index]
+        done = 0
+        regular = allele == 1 and call_field == 0 and end - start == 4 * samples - 1
+        if regular and _plain_calls(text[start : end - 3], scale, values):
+            done = samples - 1  # the last cell has no tab
+        status, sample = _any_calls(text, start + 4 * done, row, done, scale, values)
+        if status != OK:
+            return status, index, sample
+        for place in range(len(columns)):
+            out[index, place] = everyone[columns[place]]
+    return OK, 0, 0
