@@ -35,10 +35,15 @@ def _byte(text: np.ndarray, at: int, end: int) -> int:
 
 
 @njit(cache=True, nogil=True, forceinline=True)
+def _is_digit(byte: int) -> bool:
+    return _ZERO <= byte <= _ZERO + 9
+
+
+@njit(cache=True, nogil=True, forceinline=True)
 def _digits(text: np.ndarray, at: int, end: int) -> tuple[float, int]:
     value = 0.0
-    while 0 <= (digit := _byte(text, at, end) - _ZERO) <= 9:
-        value = value * 10 + digit
+    while _is_digit(_byte(text, at, end)):
+        value = value * 10 + (_byte(text, at, end) - _ZERO)
         at += 1
     return value, at
 
@@ -52,9 +57,9 @@ def _number(text: np.ndarray, start: int, end: int) -> tuple[float, int]:
     if _byte(text, at, end) == _DOT:
         at += 1
         unit = 1.0
-        while 0 <= (digit := _byte(text, at, end) - _ZERO) <= 9:
+        while _is_digit(_byte(text, at, end)):
             unit *= 0.1
-            value += digit * unit
+            value += (_byte(text, at, end) - _ZERO) * unit
             digits += 1
             at += 1
     if digits and _byte(text, at, end) | _LOWER_CASE == _E:
