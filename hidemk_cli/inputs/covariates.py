@@ -1,6 +1,7 @@
 """Covariates as a numeric matrix, with categories dummy-coded."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,12 +14,14 @@ from hidemk_cli.errors import InputError, UsageError
 from hidemk_cli.inputs.layout import column_key
 from hidemk_cli.inputs.measurements import Measurements, read_measurements, with_words_as_status
 from hidemk_cli.inputs.samples import ABSENT
+from hidemk_cli.inputs.text import shown
 from hidemk_cli.inputs.traits import NAMES_LISTED, UNNAMED_TRAIT, Trait
 from hidemk_cli.runtime import log
 
 CONSTANT_SPREAD = 1e-13  # of the column's magnitude: rounding error
 COLLINEAR_VARIANCE = 1e-9  # the share that earlier columns leave; six printed digits leave about 1e-12
 FEW_LEVELS = 20
+_GROUPED_DIGITS = r"^-?[0-9]+([.,'\s][0-9]+)+$"  # such as 12,500 or 1 200,5: a number in the wrong form, not a category
 
 
 @dataclass(frozen=True)
@@ -74,7 +77,8 @@ def read_covariates(
             log.info("%s: %s is the trait, so it is not a covariate", measured.table.source, column)
             continue
         values, words = measured.table.parse(column)
-        if column in marked or words.sum() > (~np.isnan(values) & (values != -9)).sum():
+        grouped = measured.table.frame[column].str.contains(_GROUPED_DIGITS).to_numpy()
+        if column in marked or (words & ~grouped).sum() > (grouped | ~np.isnan(values) & (values != -9)).sum():
             coded |= _dummies(measured, column, has_words=bool(words.any()), marked=column in marked)
         else:
             advice = f"; if the column holds categories, give --categorical {column}"
@@ -93,7 +97,10 @@ def read_labels(path: Path, samples: pl.DataFrame) -> pl.Series:
     if len(columns) != 1:
         raise measured.table.error(0, f"expected one column of labels after the sample IDs, found {len(columns)}")
     rows = pl.Series(measured.rows).replace(ABSENT, None)
-    return _text(measured, columns[0]).gather(rows).alias("LABEL")
+    labels = _text(measured, columns[0]).gather(rows).alias("LABEL")
+    if labels.is_null().all():
+        raise InputError(f"{measured.table.source}: the label is missing for every genotyped sample")
+    return labels
 
 
 def _text(measured: Measurements, column: str) -> pl.Series:
@@ -115,6 +122,14 @@ def _holds_trait(measured: Measurements, column: str, trait: Trait) -> bool:
     return bool(shared.any()) and np.array_equal(values[shared], trait.values[known][shared])
 
 
+def _warn_of_twins(column: str, labels: list[str]) -> None:
+    """`Aa` and `aa` may well be two categories, so spellings are never merged."""
+    seen: dict[str, str] = {}
+    for label in labels:
+        if (twin := seen.setdefault(unicodedata.normalize("NFKC", label).casefold().rstrip("."), label)) != label:
+            log.warning("covariate %s: %s and %s count as two levels", column, shown(twin), shown(label))
+
+
 def _dummies(measured: Measurements, column: str, *, has_words: bool, marked: bool) -> dict[str, np.ndarray]:
     """An indicator for each level but the first, among the genotyped samples."""
     table = measured.table
@@ -133,6 +148,7 @@ def _dummies(measured: Measurements, column: str, *, has_words: bool, marked: bo
     limits.require_memory(16 * len(present) * len(codes), f"{table.source}: {column}, with {len(present):,} levels,")
     listed = ", ".join(labels[code] for code in present[:NAMES_LISTED])
     log.info("covariate %s: %d levels, the first being the reference: %s", column, len(present), listed)
+    _warn_of_twins(column, [labels[code] for code in present])
     # A lone level stays, so that its missing values still drop samples and it is reported as constant.
     indicated = present[1:] if len(present) > 1 else present
     return {f"{column}={labels[code]}": np.where(known, codes == code, np.nan) for code in indicated}

@@ -71,18 +71,17 @@ def read_measurements(
     """`stem` starts the names of a headerless file's columns. One `id_column` may serve files that use IID instead."""
     table = read_table(path, keys=("IID", id_column or "IID"))
     check_sample_count(len(table.frame), table.source)
-    if table.has_header:
-        individual = table.find(id_column or "IID") or table.require("IID")
-    else:
-        try:
-            table, individual = _name_by_place(table, stem), "IID"
-        except InputError:
-            if not id_column:
-                raise
-            raise table.error(0, f"no column {shown(id_column)}; {nearest(id_column, table.frame.row(0))}") from None
-    if id_column and table.has_header and not table.find(id_column):
+    individual = table.find(id_column or "IID", "IID") if table.has_header else None
+    if id_column and individual and not table.find(id_column):
         log.warning("%s: no column %s, so IID names the samples", table.source, shown(id_column))
-    rows = match_samples(samples, table_ids(table, individual), table.source)
+    try:
+        table = table if table.has_header else _name_by_place(table, stem)
+        individual = individual or "IID"
+        rows = match_samples(samples, table_ids(table, individual), table.source)
+    except InputError:
+        if table.has_header or not id_column:
+            raise
+        raise table.error(0, f"no column {shown(id_column)}; {nearest(id_column, table.frame.row(0))}") from None
     matched = int((rows != ABSENT).sum())
     log.info(
         "%s: %d samples matched; %d genotyped samples are absent, and %d rows have no genotypes",

@@ -77,11 +77,21 @@ class Table:
         values, words = self.parse(column)
         self.refuse(words, column, "is not a number" + advice)
         cells = self.frame[column]
-        if (commas := cells.str.contains(",", literal=True)).any():
-            like_thousands = cells.filter(commas).str.contains(r"^-?[1-9][0-9]{0,2},[0-9]{3}$").all()
-            if cells.str.contains(r"\.[0-9]").any() or (like_thousands and cells.str.contains(r"^-?[0-9]{3}$").any()):
-                self.refuse(commas, column, "may have a decimal or a thousands comma; write the column with points")
+        commas, points = cells.str.contains(",", literal=True), cells.str.contains(r"\.[0-9]")
+        if commas.any() and (points.any() or self._may_group_thousands(cells, commas, ",")):
+            self.refuse(commas, column, "may have a decimal or a thousands comma; write the column with points")
+        if points.any() and self.decimal_commas and self._may_group_thousands(cells, points, "."):
+            self.refuse(points, column, "may have a thousands point, as other columns have decimal commas")
         return values
+
+    def _may_group_thousands(self, cells: pl.Series, marked: pl.Series, mark: str) -> bool:
+        """Whether each `marked` cell is like `12,500`, and the table gives a reason to doubt that this is 12.5."""
+        if not cells.filter(marked).str.contains(rf"^-?[1-9][0-9]{{0,2}}[{mark}][0-9]{{3}}$").all():
+            return False
+        if mark == "," and cells.str.contains(r"^-?[0-9]{3}$").any():
+            return True
+        other_mark = "." if mark == "," else ","
+        return any(other.str.contains(rf"^-?[0-9]+[{other_mark}][0-9]+$").any() for other in self.frame)
 
     def integers(self, column: str, least: int | None = 0) -> pl.Series:
         """A column of whole numbers, which R may write as `1e+05` and pandas as `100.0`."""

@@ -46,7 +46,7 @@ class VariantFilters:
     def fingerprint(self) -> str:
         """Of what the filters say, so that neither a file's path nor its layout or order matters."""
         ids = [None if listing is None else listing.str.join("\n").item() for listing in (self._extract, self._exclude)]
-        ranges = None if self.ranges is None else self.ranges.table.unique().sort(pl.all()).write_csv()
+        ranges = self.ranges and [self.ranges.table.unique().sort(pl.all()).write_csv(), sorted(self.ranges.origins)]
         return digest([self._chromosomes, self._chr_set, *ids, ranges])
 
     def apply(self, variants: pl.DataFrame, source: str, counts: Counter[str]) -> pl.DataFrame:

@@ -26,7 +26,7 @@ FIXED_COLUMNS = ("#CHROM", "POS", "ID", "REF", "ALT", "QUAL", "FILTER", "INFO", 
 HEADER_BLOCK_BYTES = 1 << 16
 BGZF_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
 _FIXED = re.compile(rb"([^\t]+)\t([^\t]+)\t([^\t]*)\t([^\t]+)\t([^\t]+)\t[^\t]*\t[^\t]*\t([^\t]*)\t([^\t]*)\t")
-_WHOLE_LAST_CELL = re.compile(rb"[0-9.]+[/|][0-9.]+(:.*)?")
+_WHOLE_LAST_CELL = re.compile(rb"[0-9.]+[/|][0-9.]+|.*:.+")
 
 
 class VcfFile:
@@ -168,7 +168,8 @@ class VcfFile:
         if (found := line.count(b"\t") + 1) != len(FIXED_COLUMNS) + len(self.samples):
             raise self._wrong_width(number, found)
         if not _WHOLE_LAST_CELL.fullmatch(line, line.rfind(b"\t") + 1):
-            raise InputError(f"{self.source}, line {number}: truncated? Expected a line end, found the file's end")
+            cause = "truncated? Expected a line end, found the file's end; add one if the file is whole"
+            raise InputError(f"{self.source}, line {number}: {cause}")
 
     def _decode(self, block: bytes, columns: np.ndarray, dosages: bool, rows: pl.DataFrame) -> np.ndarray:
         from hidemk_cli.inputs import vcf_kernel as kernel
