@@ -6,6 +6,7 @@ import zlib
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, TypeVar
 
 from hidemk_cli.errors import LimitError
@@ -25,6 +26,16 @@ def progress(items: Iterable[Item], label: str, total: int | None = None) -> Ite
 
     shown = any(handler.level <= logging.INFO and handler.name == "stderr" for handler in log.handlers)
     return tqdm(items, desc=label, total=total, leave=False, delay=0.5, disable=None if shown else True)
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """No messages, for work that repeats a step many times."""
+    before, log.disabled = log.disabled, True
+    try:
+        yield
+    finally:
+        log.disabled = before
 
 
 def thread_count(requested: int | None) -> int:

@@ -1,0 +1,46 @@
+# The defaults. A config file needs only the keys that it changes, and a flag beats the file.
+general:
+  seed: 1
+  threads: 0
+  device: auto
+
+knockoffs:
+  generator: genotype
+  copies: 5
+  groups: ld:0.5
+  linkage: average
+  draws: 1
+  maf: 0
+  mac: 11
+  geno: 0.1
+  pcs: auto
+  families: auto
+
+train:
+  method: hidemk
+  recipe: default
+  families: auto
+  # The direct path
+  penalty: 2
+  pair_variants: 2048
+  # The hierarchy
+  hierarchy: true
+  screen: 40
+  members: 10
+  depth: 2
+  kernel_size: 25
+  channels: 8
+  dense_units: 50
+  activation: elu
+  dropout: 0
+  learning_rate: 0.01
+  batch_size: 512
+  epochs: 40
+  min_epochs: 3
+  folds: 5
+  l1: [0.1]
+  search: grid
+
+select:
+  fdr: 0.1
+  guarantee: false

@@ -1,0 +1,320 @@
+"""Folders that can be resumed, moved and checked.
+
+A writer records its recipe (settings and input fingerprints) first, then pieces, each atomically, and the manifest
+last. The manifest repeats the recipe and lists each file's size and checksum. Nothing is read with pickle.
+"""
+
+import fcntl
+import glob
+import hashlib
+import io
+import json
+import os
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from hidemk_cli import __version__
+from hidemk_cli.errors import ArtifactError
+from hidemk_cli.runtime import log
+from hidemk_cli.writing import PARTIAL_SUFFIX, atomic_path
+
+if TYPE_CHECKING:
+    import polars as pl
+
+FORMAT_VERSION = 1
+RECIPE = "recipe.json"
+MANIFEST = "manifest.json"
+SCRATCH = "scratch"  # pieces that only an unfinished run needs
+
+
+@dataclass(frozen=True)
+class Kind:
+    name: str
+    patterns: tuple[str, ...]  # every file that a writer of this kind may make, and so may delete
+    private: bool = False
+
+
+def digest(*parts: Any) -> str:
+    """A fingerprint of arrays and JSON values."""
+    state = hashlib.sha256()
+    for part in parts:
+        state.update(part.tobytes() if isinstance(part, np.ndarray) else json.dumps(part, sort_keys=True).encode())
+    return state.hexdigest()[:32]
+
+
+def file_digest(path: Path) -> str:
+    status = path.stat()
+    return _file_digest(path.resolve(), status.st_size, status.st_ctime_ns)
+
+
+@lru_cache(maxsize=256)
+def _file_digest(path: Path, *version: int) -> str:
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def _size_and_checksum(path: Path) -> list[int]:
+    checksum = 0
+    with path.open("rb") as stream:
+        while piece := stream.read(1 << 20):
+            checksum = zlib.crc32(piece, checksum)
+        return [stream.tell(), checksum]
+
+
+class Folder:
+    """Reads the pieces of a folder."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def has(self, name: str) -> bool:
+        return (self.path / name).exists()
+
+    def checked(self, name: str) -> Path:
+        return self.path / name
+
+    @contextmanager
+    def _reading(self, name: str) -> Iterator[Path]:
+        try:
+            yield self.checked(name)
+        except (ValueError, EOFError, zipfile.BadZipFile) as error:
+            raise ArtifactError(f"{self.path / name}: damaged ({error}); make it again with --force") from None
+
+    def array(self, name: str) -> np.ndarray:
+        """Mapped, not read: memory is used only while the array lives."""
+        with self._reading(name) as path:
+            return np.asarray(np.load(path, mmap_mode="r"))
+
+    def arrays(self, name: str) -> dict[str, np.ndarray]:
+        with self._reading(name) as path, np.load(path) as archive:
+            return dict(archive)
+
+    def json(self, name: str) -> Any:
+        with self._reading(name) as path:
+            return json.loads(path.read_bytes())
+
+    def table(self, name: str, types: Mapping[str, Any]) -> "pl.DataFrame":
+        """Columns that `types` does not name are text."""
+        import polars as pl
+
+        with self._reading(name) as path:
+            return pl.read_csv(path.read_bytes(), separator="\t", infer_schema=False, schema_overrides=dict(types))
+
+
+class Artifact(Folder):
+    """A finished folder. Sizes are checked on opening, and each file's checksum when it is first used."""
+
+    def __init__(self, path: Path, kind: Kind | None = None) -> None:
+        super().__init__(path)
+        self._unchecked: dict[str, list[int]] = {}
+        wanted = kind.name if kind else "hidemk"
+        if not self.has(MANIFEST):
+            if self.has(RECIPE):
+                raise ArtifactError(f"{path}: unfinished, with no {MANIFEST}; run the command that began it again")
+            raise ArtifactError(f"{path}: not a {wanted} folder" if path.exists() else f"{path}: no such folder")
+        manifest = self.json(MANIFEST)
+        version = manifest.get("format_version") if isinstance(manifest, dict) else None
+        if isinstance(version, int) and version > FORMAT_VERSION:
+            raise ArtifactError(
+                f"{path}: has format version {version}, and hidemk {__version__} reads only {FORMAT_VERSION}; upgrade"
+            )
+        if version is None or manifest.pop("checksum", None) != digest(manifest):
+            raise ArtifactError(f"{path / MANIFEST}: damaged or edited; make the folder again with --force")
+        if kind and manifest["kind"] != kind.name:
+            raise ArtifactError(f"{path}: is a {manifest['kind']} folder, not a {wanted} folder")
+        self.manifest: dict[str, Any] = manifest
+        self._unchecked = dict(manifest["files"])
+        for name, (size, _) in self._unchecked.items():
+            found = f"{(path / name).stat().st_size} bytes" if self.has(name) else "no file"
+            if found != f"{size} bytes":
+                raise ArtifactError(
+                    f"{path / name}: damaged: expected {size} bytes, found {found}; remake it with --force"
+                )
+
+    @property
+    def identity(self) -> str:
+        """The same for every copy of this folder, and for no other."""
+        return digest(self.manifest["files"])
+
+    def checked(self, name: str) -> Path:
+        if expected := self._unchecked.get(name):
+            if _size_and_checksum(self.path / name) != expected:
+                raise ArtifactError(
+                    f"{self.path / name}: damaged: its checksum is not the manifest's; remake it with --force"
+                )
+            self._unchecked.pop(name, None)
+        return self.path / name
+
+    def verify(self) -> None:
+        for name in list(self._unchecked):
+            self.checked(name)
+
+
+@contextmanager
+def lock(path: Path, *, shared: bool = False, wait: bool = False) -> Iterator[None]:
+    """Held until the block ends or the process dies."""
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        try:
+            fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB))
+        except BlockingIOError:
+            raise ArtifactError(f"{path.parent}: another run is writing to it") from None
+        yield
+    finally:
+        os.close(descriptor)
+
+
+class Workspace(Folder):
+    """A folder being written. Entering it resumes the same recipe, and clears the way for a different one.
+
+    With `shared`, several processes may be inside at once; they take `turn()` for steps that only one may do.
+    """
+
+    def __init__(self, path: Path, kind: Kind, recipe: Mapping[str, Any], *, force: bool, shared: bool = False) -> None:
+        super().__init__(path)
+        self.kind, self._force, self._shared = kind, force, shared
+        header = {"kind": kind.name, "format_version": FORMAT_VERSION, "hidemk_version": __version__}
+        self.recipe = json.loads(json.dumps({**header, **recipe}))
+        self._locks = ExitStack()
+
+    def __enter__(self) -> "Workspace":
+        if self.path.exists() and not self.path.is_dir():
+            raise ArtifactError(f"{self.path}: exists and is not a folder")
+        if not self.has(RECIPE):
+            self.check()  # before any lock file is left in a folder that is not ours
+        self.path.mkdir(0o700 if self.kind.private else 0o777, parents=True, exist_ok=True)
+        with ExitStack() as locks:
+            if self._shared:
+                with self.turn():
+                    self._claim()
+                    locks.enter_context(lock(self.path / ".lock", shared=True))
+            else:
+                locks.enter_context(lock(self.path / ".lock"))
+                self._claim()
+                self.delete((f".*{PARTIAL_SUFFIX}", f"*/.*{PARTIAL_SUFFIX}"))
+            self._locks = locks.pop_all()
+        return self
+
+    def __exit__(self, error_type: Any, *_: Any) -> None:
+        with self._locks:
+            # A refusal before any result was made should leave nothing behind; an interruption keeps its pieces.
+            if error_type and not self._shared and not self._owned():
+                self.delete((RECIPE, ".lock", ".turn"))
+                if not any(self.path.iterdir()):
+                    self.path.rmdir()
+
+    def turn(self) -> Any:
+        return lock(self.path / ".turn", wait=True)
+
+    @property
+    def finished(self) -> bool:
+        return self.has(MANIFEST)
+
+    def _owned(self) -> list[Path]:
+        return sorted(path for pattern in self._patterns(self.recipe) for path in self.path.glob(pattern))
+
+    def _patterns(self, recipe: Mapping[str, Any]) -> tuple[str, ...]:
+        """The kind's, and the files that a recipe names as its `outputs`."""
+        inside = [
+            name for name in recipe.get("outputs", ()) if not name.startswith("/") and ".." not in name.split("/")
+        ]
+        return (MANIFEST, *self.kind.patterns, *map(glob.escape, inside))
+
+    def check(self) -> bool:
+        """Whether the folder holds this recipe's work. Raises if it holds anything that may not be replaced."""
+        earlier = self.json(RECIPE) if self.has(RECIPE) else None
+        if earlier is not None and (not isinstance(earlier, dict) or earlier.get("kind") != self.kind.name):
+            raise ArtifactError(f"{self.path}: holds something other than {self.kind.name}; choose another --out")
+        ours = {path for pattern in self._patterns(earlier) for path in self.path.glob(pattern)} if earlier else set()
+        for foreign in sorted(set(self._owned()) - ours):
+            raise ArtifactError(f"{foreign}: is in the way, and hidemk did not write it; choose another --out")
+        if earlier is None:
+            return False
+        changed = ", ".join(_differences(earlier, self.recipe))
+        if changed and not self._force and (self.finished or self._shared or any(self.path.glob("shards/*"))):
+            raise ArtifactError(
+                f"{self.path}: holds a result that differs in {changed}; choose another --out, or add --force"
+            )
+        return not changed and self._intact()
+
+    def _claim(self) -> None:
+        if self.check():
+            log.info("%s: %s", self.path, "already finished" if self.finished else "going on from its finished pieces")
+            return
+        if self.has(RECIPE):
+            with lock(self.path / ".lock") if self._shared else nullcontext():
+                self.delete(self._patterns(self.json(RECIPE)))
+        self.save_json(RECIPE, self.recipe)
+
+    def _intact(self) -> bool:
+        try:
+            if self.finished:
+                artifact = Artifact(self.path, self.kind)
+                if self._force:
+                    artifact.verify()
+        except ArtifactError:
+            if not self._force:
+                raise
+            return False
+        return True
+
+    def delete(self, patterns: tuple[str, ...]) -> None:
+        for pattern in patterns:
+            for path in self.path.glob(pattern):
+                path.unlink(missing_ok=True)
+
+    def clear_scratch(self) -> None:
+        self.delete(tuple(pattern for pattern in self.kind.patterns if pattern.startswith(SCRATCH)))
+        if self.has(SCRATCH) and not any((self.path / SCRATCH).iterdir()):
+            (self.path / SCRATCH).rmdir()
+
+    @contextmanager
+    def writing(self, name: str) -> Iterator[io.BufferedWriter]:
+        (self.path / name).parent.mkdir(exist_ok=True)
+        with atomic_path(self.path / name, private=self.kind.private) as partial, partial.open("wb") as stream:
+            yield stream
+
+    def save_array(self, name: str, array: np.ndarray) -> None:
+        # np.save reports a full disk without its cause.
+        array = np.ascontiguousarray(array)
+        with self.writing(name) as stream:
+            np.lib.format.write_array_header_1_0(stream, np.lib.format.header_data_from_array_1_0(array))
+            stream.write(array.ravel().data)
+
+    def save_arrays(self, name: str, arrays: Mapping[str, Any]) -> None:
+        with self.writing(name) as stream:
+            np.savez(stream, allow_pickle=False, **arrays)
+
+    def save_json(self, name: str, value: Any) -> None:
+        with self.writing(name) as stream:
+            stream.write(json.dumps(value, indent=1).encode() + b"\n")
+
+    def save_table(self, name: str, table: "pl.DataFrame") -> None:
+        with self.writing(name) as stream:
+            stream.write(table.write_csv(separator="\t").encode())
+
+    def finish(self, summary: Mapping[str, Any]) -> None:
+        names = [path.relative_to(self.path).as_posix() for path in self._owned()]
+        files = {name: _size_and_checksum(self.path / name) for name in names if not name.startswith(SCRATCH)}
+        manifest = json.loads(json.dumps({**self.recipe, **summary, "files": files}))
+        self.save_json(MANIFEST, {**manifest, "checksum": digest(manifest)})
+        self.clear_scratch()
+
+
+def _differences(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> list[str]:
+    names = []
+    for key in sorted(earlier.keys() | later.keys()):
+        old, new = earlier.get(key), later.get(key)
+        if isinstance(old, dict) and isinstance(new, dict):
+            names += _differences(old, new)
+        elif old != new:
+            names.append(key)
+    return names
