@@ -1,0 +1,182 @@
+"""Writes a knockoffs folder, whole or a shard at a time."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from hidemk_cli import limits
+from hidemk_cli.artifacts import Workspace, digest, file_digest
+from hidemk_cli.config import CovariateInputs, General, GenotypeInputs, KnockoffSettings
+from hidemk_cli.errors import InputError, UsageError
+from hidemk_cli.inputs.covariates import read_covariates
+from hidemk_cli.inputs.genotypes import Genotypes, open_genotypes
+from hidemk_cli.inputs.traits import Trait
+from hidemk_cli.knockoffs import store
+from hidemk_cli.knockoffs.ancestry import component_count
+from hidemk_cli.knockoffs.groups import BLOCK_VARIANTS, parse_grouping
+from hidemk_cli.knockoffs.preparation import Source, prepare
+from hidemk_cli.knockoffs.relatives import families_from_file
+from hidemk_cli.knockoffs.scit import Block, draw_block
+from hidemk_cli.runtime import in_parallel, log, progress, random_stream, thread_count
+
+BASE_MEMORY = 400 << 20
+
+
+def open_inputs(inputs: GenotypeInputs) -> Genotypes:
+    filters = {name: value for name, value in asdict(inputs).items() if name not in ("chr", "genes")}
+    return open_genotypes(**filters, chromosomes=inputs.chr)
+
+
+def read_source(
+    genotypes: Genotypes,
+    inputs: GenotypeInputs,
+    tables: CovariateInputs,
+    settings: KnockoffSettings,
+    traits: Sequence[Trait] = (),
+) -> Source:
+    """Checks every input but the genotypes' calls. The columns of `traits` are never covariates."""
+    component_count(settings.pcs)
+    grouping = parse_grouping(settings.groups, inputs.genes, inputs.chr_set)
+    covariates = read_covariates(
+        tables.covar,
+        genotypes.samples,
+        names=tables.covar_name,
+        categorical=tables.categorical,
+        traits=traits,
+        id_column=tables.id_column,
+        minus_nine=tables.minus_nine,
+    )
+    kept = ~np.isnan(covariates.values).any(axis=1)
+    if kept.sum() <= len(covariates.names) + 1:
+        source = tables.covar or genotypes.files[0]
+        raise InputError(f"{source}: {kept.sum()} usable samples are too few for {len(covariates.names)} covariates")
+    families = (
+        None
+        if settings.families in ("auto", "none")
+        else families_from_file(settings.families, genotypes.samples.filter(kept))
+    )
+    return Source(genotypes, kept, covariates.independent(kept), grouping, families, inputs.chr_set)
+
+
+def recipe(source: Source, settings: KnockoffSettings, seed: int) -> dict[str, object]:
+    """Contents, never paths, so that inputs may move."""
+    genotypes = source.genotypes
+    named = {"groups": source.grouping.kind, "families": settings.families if source.families is None else "file"}
+    fingerprints = {
+        "genotypes": digest([file_digest(path) for path in genotypes.files], genotypes.filters),
+        "samples": digest(genotypes.samples.filter(source.kept).write_csv()),
+        "covariates": digest(source.covariates.names, source.covariates.values),
+        "grouping": digest(source.grouping.content),
+        "family file": digest(source.families),
+    }
+    return {"seed": seed, "settings": {**asdict(settings), **named}, "inputs": fingerprints}
+
+
+def bytes_per_row(samples: int, settings: KnockoffSettings) -> float:
+    return samples * (1 if settings.generator == "residual" else 1 / 4)
+
+
+def memory_per_thread(samples: int, settings: KnockoffSettings, variants: int | None) -> float:
+    per_variant = 2.5 * samples + 2 * (settings.copies + 1) * bytes_per_row(samples, settings)
+    return min(variants or BLOCK_VARIANTS, BLOCK_VARIANTS) * per_variant + 60 * settings.copies * samples + (100 << 20)
+
+
+def parse_shard(shard: str) -> tuple[int, int]:
+    index, _, count = shard.partition("/")
+    if not (index.isdecimal() and count.isdecimal() and 1 <= int(index) <= int(count) <= 100_000):
+        raise UsageError(f"--shard {shard}: expected I/N, with I from 1 to N")
+    return int(index), int(count)
+
+
+def write_knockoffs(
+    source: Source,
+    out: Path,
+    settings: KnockoffSettings,
+    general: General,
+    *,
+    shard: str | None = None,
+    prepare_only: bool = False,
+    force: bool = False,
+) -> None:
+    """`prepare_only` stops after the work that all shards share."""
+    index, count = parse_shard(shard or "1/1")
+    samples, expected = int(source.kept.sum()), source.genotypes.variant_count
+    each = memory_per_thread(samples, settings, expected)
+    limits.require_memory(BASE_MEMORY + each, f"drawing copies of {samples:,} samples")
+    threads = max(1, min(thread_count(general.threads), int((limits.memory_limit() - BASE_MEMORY) / each)))
+    if settings.generator == "residual":
+        log.warning("the residual generator is for comparison with the paper: its FDR can exceed the target")
+    with Workspace(
+        out, store.KNOCKOFFS, recipe(source, settings, general.seed), force=force, shared=bool(shard)
+    ) as workspace:
+        # One BLAS thread each: the blocks are the parallel work, and sums then add up alike on any thread count.
+        with threadpool_limits(1, "blas"):
+            with workspace.turn():
+                if workspace.finished:
+                    return
+                if not workspace.has(store.PLAN):
+                    # The copies are counted later, once the filters have had their say.
+                    limits.require_disk((expected or 0) * bytes_per_row(samples, settings), out)
+                    prepare(workspace, source, settings, general.seed, threads)
+            if prepare_only:
+                return
+            knockoffs = store.Knockoffs(workspace)
+            _draw_share(workspace, knockoffs, index, count, general.seed, threads)
+        with workspace.turn():
+            if shard and not workspace.finished:
+                workspace.save_json(store.shard_name(index, count), {"shard": index, "of": count})
+                split = store.missing_shards(out)
+                if split and split[0]:
+                    log.info("shard %s is finished; %d of %d are not yet", shard, len(split[0]), split[1])
+                    return
+            if not workspace.finished:
+                workspace.delete(("shards/[0-9]*-of-[0-9]*.json",))
+                workspace.finish({})
+                log.info("%s: %d copies of %s variants", out, settings.copies, f"{len(knockoffs.variants):,}")
+
+
+def _draw_share(
+    workspace: Workspace, knockoffs: store.Knockoffs, index: int, count: int, seed: int, threads: int
+) -> None:
+    """Even blocks of each chromosome first, then odd ones given both neighbours.
+
+    A shard also draws the even blocks that border it, which come out the same whoever draws them.
+    """
+    blocks, contig_of = knockoffs.blocks, knockoffs.variants["CONTIG"]
+    contigs = [contig_of[int(rows[0])] for rows in blocks]
+    first = {contig: block for block, contig in reversed(list(enumerate(contigs)))}
+    odd = [(block - first[contig]) % 2 == 1 for block, contig in enumerate(contigs)]
+    groups, covariates, sex = knockoffs.groups, knockoffs.covariates.values, knockoffs.samples["SEX"].to_numpy()
+
+    def beside(block: int) -> list[int]:
+        return [
+            other for other in (block - 1, block + 1) if 0 <= other < len(blocks) and contigs[other] == contigs[block]
+        ]
+
+    def draw_one(task: tuple[int, int]) -> None:
+        draw, block = task
+        near = [
+            Block(knockoffs.originals(b), groups[blocks[b]], knockoffs.drawn(draw, b) if odd[block] else None)
+            for b in beside(block)
+        ]
+        own = Block(knockoffs.originals(block), groups[blocks[block]])
+        strata = sex if contigs[block] == "X" else None
+        drawn = draw_block(own, near, covariates, strata, knockoffs.copies, random_stream(seed, "copies", draw, block))
+        workspace.save_array(store.copies_name(draw, block), drawn)
+
+    share = range(len(blocks) * (index - 1) // count, len(blocks) * index // count)
+    needed = sorted({*share, *(other for block in share if odd[block] for other in beside(block))})
+    tasks = [
+        (draw, block)
+        for draw in range(knockoffs.draws)
+        for block in needed
+        if not workspace.has(store.copies_name(draw, block))
+    ]
+    limits.require_disk(sum(knockoffs.originals(block).nbytes for _, block in tasks) * knockoffs.copies, workspace.path)
+    for parity, label in ((False, "copies, even blocks"), (True, "copies, odd blocks")):
+        turn = [task for task in tasks if odd[task[1]] == parity]
+        for _ in progress(in_parallel(draw_one, turn, threads), label, len(turn)):
+            pass

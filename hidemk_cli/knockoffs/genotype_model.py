@@ -1,0 +1,266 @@
+"""The genotype generator's model: P(x) is proportional to exp(x eta + gamma [x = 1]), with eta linear in predictors.
+
+Maximum likelihood matches the variant's mean, its variance and its covariance with each predictor. Rows are padded
+to whole tiles. A target above 2 marks a sample that the fit leaves out: a missing call, or padding.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from hidemk_cli.inputs.genotypes import DOSAGE_SCALE
+from hidemk_cli.simd import (
+    LANES,
+    PARTIAL,
+    add_dot,
+    exceeds,
+    exp_of_negative,
+    inline,
+    kernel,
+    load,
+    maximum,
+    splat,
+    store,
+)
+
+RIDGE = 1.0  # on the summed log-likelihood, per allele of a predictor and per SD of a covariate
+TOLERANCE = 0.05  # Newton decrement: far below the noise of a draw, which is 1 for each coefficient
+CURVATURE_SAMPLES = 1536
+FIXED_COUNT = 10  # a variant with at most this many minor alleles gives each copy exactly as many
+_ABSENT = -200.0  # log-weight of a genotype that the original never has
+
+
+@dataclass(frozen=True)
+class GenotypeModel:
+    weights: np.ndarray  # per predictor, per covariate, the intercept, gamma
+    counts: np.ndarray  # of the original's 0, 1 and 2
+
+
+def fit(target: np.ndarray, predictors: np.ndarray, covariates: np.ndarray) -> GenotypeModel:
+    """target: int8 (samples,). predictors: int8 (k, samples), DOSAGE_SCALE per allele. covariates: float32."""
+    counts = np.array([np.count_nonzero(target == call) for call in range(3)])
+    return GenotypeModel(_newton(target, predictors, covariates, counts), counts)
+
+
+def draw(
+    model: GenotypeModel, shared: np.ndarray, own: np.ndarray, covariates: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """int8 (copies, samples). The predictors are `shared` (k, samples), then each copy's `own` (j, copies, samples)."""
+    eta = _linear_predictors(model.weights, shared, own, covariates)
+    bits = rng.bit_generator.random_raw(eta.size // 2).view(np.uint32).reshape(eta.shape)
+    return _sample(eta, _offsets(model.counts, model.weights[-1]), bits)
+
+
+def draw_with_counts(
+    model: GenotypeModel, shared: np.ndarray, own: np.ndarray, covariates: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """As `draw`, but each copy has the original's number of carriers, which are chosen by their odds."""
+    major = 0 if model.counts[0] >= model.counts[2] else 2
+    minor_calls = np.repeat([2 - major, 1], model.counts[[2 - major, 1]])
+    eta = _linear_predictors(model.weights, shared, own, covariates)
+    copies = np.full(eta.shape, major, np.int8)
+    for copy, log_odds in zip(copies, eta[:, : model.counts.sum()] * (1 - major)):
+        odds = np.exp(np.maximum(log_odds - log_odds.max(), -60)).astype(np.float64)
+        copy[rng.choice(len(odds), len(minor_calls), replace=False, p=odds / odds.sum())] = minor_calls
+    return copies
+
+
+@kernel
+def _offsets(counts: np.ndarray, gamma: float) -> np.ndarray:
+    offsets = np.where(counts > 0, 0.0, _ABSENT).astype(np.float32)
+    offsets[1] += gamma
+    return offsets
+
+
+@inline
+def _tile_predictor(weights: np.ndarray, predictors: np.ndarray, covariates: np.ndarray, start: int):  # type: ignore[no-untyped-def]
+    width, first_covariate = predictors.shape[1], len(weights) - 2 - len(covariates)
+    eta = splat(0.0)
+    for row in range(len(predictors)):
+        eta += weights[row] * load(predictors, row * width + start)
+    eta = eta * (1 / DOSAGE_SCALE) + weights[-2]
+    for row in range(len(covariates)):
+        eta += weights[first_covariate + row] * load(covariates, row * width + start)
+    return eta
+
+
+@inline
+def _probabilities(eta, offsets):  # type: ignore[no-untyped-def]
+    """P(0), P(1), P(2) and the log of the largest weight, to which the sum of weights is relative."""
+    none, one, two = splat(offsets[0]), eta + offsets[1], eta + eta + offsets[2]
+    top = maximum(maximum(none, one), two)
+    none, one, two = exp_of_negative(none - top), exp_of_negative(one - top), exp_of_negative(two - top)
+    share = 1.0 / (none + one + two)
+    return none * share, one * share, two * share, top, share
+
+
+@kernel
+def _evaluate(
+    weights: np.ndarray,
+    target: np.ndarray,
+    predictors: np.ndarray,
+    covariates: np.ndarray,
+    counts: np.ndarray,
+    spread: np.ndarray,
+) -> tuple[float, np.ndarray]:
+    """The penalised loss and its gradient. `spread` gets each sample's Var(x), Cov(x, [x = 1]) and Var([x = 1])."""
+    width, size = len(target), len(weights)
+    offsets = _offsets(counts, weights[-1])
+    sums = np.zeros((size, PARTIAL), np.float32)
+    shares, excess = np.empty(LANES, np.float32), np.empty(LANES, np.float32)
+    loss = 0.0
+    for start in range(0, width, LANES):
+        eta = _tile_predictor(weights, predictors, covariates, start)
+        none, one, two, top, share = _probabilities(eta, offsets)
+        x = load(target, start)
+        used = exceeds(2.5, x)
+        heterozygous = exceeds(x, 0.5) * exceeds(1.5, x)
+        store(shares, 0, share * used + (1.0 - used))
+        store(excess, 0, (top - x * eta - heterozygous * offsets[1]) * used)
+        store(spread, start, (one * (none + two) + 4.0 * none * two) * used)
+        store(spread, width + start, one * (none - two))
+        store(spread, 2 * width + start, one * (none + two))
+        add_dot(sums, (size - 1) * PARTIAL, one - heterozygous, used)
+        error = (one + two + two - x) * used
+        add_dot(sums, (size - 2) * PARTIAL, error, 1.0)
+        for row in range(len(predictors)):
+            add_dot(sums, row * PARTIAL, error, load(predictors, row * width + start))
+        for row in range(len(covariates)):
+            add_dot(sums, (len(predictors) + row) * PARTIAL, error, load(covariates, row * width + start))
+        product, total = np.float32(1), np.float32(0)  # each share is at least 1/3, so 64 of them do not underflow
+        for lane in range(LANES):
+            product *= shares[lane]
+            total += excess[lane]
+        loss += total - np.log(np.float64(product))
+    gradient = np.zeros(size)
+    for row in range(size):
+        gradient[row] = sums[row].sum() / (DOSAGE_SCALE if row < len(predictors) else 1)
+        if row < size - 2:
+            gradient[row] += RIDGE * weights[row]
+            loss += RIDGE * weights[row] ** 2 / 2
+    return loss, gradient
+
+
+@kernel
+def _curvature(predictors: np.ndarray, covariates: np.ndarray, spread: np.ndarray) -> np.ndarray:
+    """The Hessian, from samples taken in proportion to their variance. The gradient is exact, so the optimum is too."""
+    size = len(predictors) + len(covariates) + 2
+    interval = max(spread[0].sum() / CURVATURE_SAMPLES, 1e-3)
+    chosen = np.empty(CURVATURE_SAMPLES + 16, np.int64)
+    found, running = 0, interval / 2
+    for sample in range(spread.shape[1]):
+        running += min(spread[0, sample], interval)
+        chosen[min(found, len(chosen) - 1)] = sample
+        taken = running >= interval
+        found += taken
+        running -= interval * taken
+    chosen = chosen[: min(found, len(chosen))]
+    width = (len(chosen) // LANES + 1) * LANES
+    rows = np.zeros((size, width), np.float32)
+    roots, leftover = rows[size - 2], 0.0
+    for index, place in enumerate(chosen):
+        variance = max(spread[0, place], 1e-20)
+        weight = max(variance, interval)
+        roots[index] = np.sqrt(weight)
+        slope = spread[1, place] / variance
+        rows[size - 1, index] = slope * roots[index]
+        leftover += weight * max(spread[2, place] / variance - slope**2, 0)
+    for row in range(len(predictors)):
+        for index, place in enumerate(chosen):
+            rows[row, index] = predictors[row, np.uint64(place)] * roots[index] * np.float32(1 / DOSAGE_SCALE)
+    for row in range(len(covariates)):
+        for index, place in enumerate(chosen):
+            rows[len(predictors) + row, index] = covariates[row, np.uint64(place)] * roots[index]
+    sums = np.zeros((size, size, PARTIAL), np.float32)
+    for start in range(0, width, LANES):
+        for row in range(size):
+            values = load(rows, row * width + start)
+            for other in range(row + 1):
+                add_dot(sums, (row * size + other) * PARTIAL, values, load(rows, other * width + start))
+    hessian = np.zeros((size, size))
+    for row in range(size):
+        for other in range(row + 1):
+            for lane in range(PARTIAL):
+                hessian[row, other] += sums[row, other, lane]
+        # A rare predictor's carriers may all be passed over, and together they weigh about one interval.
+        hessian[row, row] += 1e-6 * hessian[row, row] + interval / 2 + (RIDGE if row < size - 2 else 1e-2)
+    hessian[size - 1, size - 1] += leftover
+    return hessian
+
+
+@kernel
+def _solve(lower: np.ndarray, vector: np.ndarray) -> np.ndarray:
+    """By Cholesky, in place. LAPACK's threads would make the copies depend on the thread count."""
+    solution = vector.copy()
+    for row in range(len(lower)):
+        for other in range(row + 1):
+            value = lower[row, other]
+            for inner in range(other):
+                value -= lower[row, inner] * lower[other, inner]
+            lower[row, other] = np.sqrt(max(value, 1e-3)) if other == row else value / lower[other, other]
+        for inner in range(row):
+            solution[row] -= lower[row, inner] * solution[inner]
+        solution[row] /= lower[row, row]
+    for row in range(len(lower) - 1, -1, -1):
+        solution[row] /= lower[row, row]
+        for inner in range(row):
+            solution[inner] -= lower[row, inner] * solution[row]
+    return solution
+
+
+@kernel
+def _newton(target: np.ndarray, predictors: np.ndarray, covariates: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    weights = np.zeros(len(predictors) + len(covariates) + 2, np.float32)
+    logs = np.log(np.maximum(counts, 1))
+    weights[-2] = (logs[2] - logs[0]) / 2
+    weights[-1] = logs[1] - logs[0] - weights[-2]
+    if len(weights) == 2:
+        return weights
+    spread = np.empty((3, len(target)), np.float32)
+    loss, gradient = _evaluate(weights, target, predictors, covariates, counts, spread)
+    for _ in range(50):
+        step = _solve(_curvature(predictors, covariates, spread), gradient)
+        decrement = (step * gradient).sum()
+        if not decrement > TOLERANCE:
+            break
+        for halving in range(20):
+            trial = weights.copy()
+            for row in range(len(trial)):
+                trial[row] -= step[row] * 0.5**halving
+            trial_loss, gradient = _evaluate(trial, target, predictors, covariates, counts, spread)
+            if trial_loss < loss:
+                break
+        if not trial_loss < loss:
+            break
+        weights, loss = trial, trial_loss
+    return weights
+
+
+@kernel
+def _linear_predictors(weights: np.ndarray, shared: np.ndarray, own: np.ndarray, covariates: np.ndarray) -> np.ndarray:
+    members, copies, width = own.shape
+    eta = np.empty((copies, width), np.float32)
+    for start in range(0, width, LANES):
+        common = _tile_predictor(weights, shared, covariates, start)
+        for copy in range(copies):
+            total = common
+            for member in range(members):
+                total += weights[len(shared) + member] * load(own, (member * copies + copy) * width + start)
+            store(eta, copy * width + start, total)
+    return eta
+
+
+@kernel
+def _sample(eta: np.ndarray, offsets: np.ndarray, bits: np.ndarray) -> np.ndarray:
+    calls = np.empty(eta.shape, np.int8)
+    first, second = np.empty(LANES, np.float32), np.empty(LANES, np.float32)
+    for copy in range(len(eta)):
+        for start in range(0, eta.shape[1], LANES):
+            none, _, two, _, _ = _probabilities(load(eta, copy * eta.shape[1] + start), offsets)
+            store(first, 0, none)
+            store(second, 0, 1.0 - two)
+            random, drawn = bits[copy, start : start + LANES], calls[copy, start : start + LANES]
+            for lane in range(LANES):
+                uniform = (np.float32(random[lane] >> 9) + np.float32(0.5)) * np.float32(2.0**-23)
+                drawn[lane] = np.int8(uniform > first[lane]) + np.int8(uniform > second[lane])
+    return calls
