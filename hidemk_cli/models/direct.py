@@ -1,0 +1,135 @@
+"""The direct path: a relaxed lasso on additive, burden, dominance and pair terms that the residual calls for."""
+
+from statistics import NormalDist
+
+import numpy as np
+
+from hidemk_cli.config import TrainSettings
+from hidemk_cli.models.columns import Columns, Scanning
+from hidemk_cli.models.effects import Effect
+from hidemk_cli.models.lasso import MAX_TERMS, Lasso
+from hidemk_cli.models.marginal import Marginal
+from hidemk_cli.models.pairs import PairScreen
+from hidemk_cli.models.response import Response
+from hidemk_cli.models.terms import Term, Terms
+from hidemk_cli.runtime import log
+
+NULL_COLUMNS = 1000  # the penalty is raised until about this many pass it by chance, which allows 2,000 discoveries
+NULLS_PER_GROUP = 0.15  # the same within a gene or window, whose score would otherwise be a sum of noise
+DOMINANCE_SCREEN, DOMINANCE_PENALTY, PAIR_PENALTY = 3.3, 3.0, 4.0
+FIRM = 3.0  # a group's score from which its terms stay in place under the network
+_ROUNDS, _PER_ROUND, _PAIR_SCANS = 12, 1024, 3
+_NEAR = 0.93  # terms this close to their penalty join the working set early, which saves passes
+
+
+def chance_threshold(allowed: float, among: float) -> float:
+    """The |z| that `allowed` of `among` null statistics pass."""
+    return -NormalDist().inv_cdf(min(allowed / among, 1) / 2)
+
+
+class DirectPath:
+    def __init__(self, columns: Columns, response: Response, marginal: Marginal, settings: TrainSettings) -> None:
+        self.columns, self.response, self.marginal, self.settings = columns, response, marginal, settings
+        self.catalogue = Terms(columns, response, marginal, columns.spans_genes and settings.method == "hidemk")
+        self.lasso = Lasso(response, columns.device)
+        self.terms: list[Term] = []
+        self._full_penalties = np.empty(0)
+        tests = max(1, int(marginal.usable.sum())) * columns.width
+        self.penalty = max(settings.penalty, chance_threshold(min(NULL_COLUMNS, response.count / 4), tests))
+        self._additive_penalties = np.full(len(columns), self.penalty)
+        if self.catalogue.with_burdens:
+            sizes, inverse = np.unique(np.bincount(columns.groups), return_inverse=True)
+            by_group = np.array([chance_threshold(NULLS_PER_GROUP, size) for size in sizes])[inverse]
+            self._additive_penalties = np.maximum(self.penalty, by_group[columns.groups])
+        self._dominance_penalty = max(DOMINANCE_PENALTY, self.penalty + 0.7)
+        self.leftover = np.zeros((len(columns), columns.width))  # each column's |z| on the last residual scanned
+
+    def fit_lasso(self) -> Scanning[None]:
+        """Adds the columns that break the optimality conditions, and refits, until there are none."""
+        linear = self.marginal.score if not self.terms else (yield self.lasso.state.residual[None])[0, 0]
+        for _ in range(_ROUNDS):
+            self.leftover = self.catalogue.additive_scores(linear) / self.lasso.noise
+            ratios = {Effect.ADDITIVE: self.leftover / self._additive_penalties[:, None]}
+            if self.catalogue.with_burdens:
+                ratios[Effect.BURDEN] = self.catalogue.burden_scores(linear) / self.lasso.noise / self.penalty
+            known, wanted = set(self.terms), []
+            for effect, ratio in ratios.items():
+                # At first one column speaks for a group: a strong effect has more proxies than are worth a place.
+                best = self.catalogue.best(effect, ratio - _NEAR, each_slot=bool(self.terms))
+                wanted += [term for term in best if term not in known][:_PER_ROUND]
+            if not any(ratios[term.effect][term.row, term.slot] > 1.005 for term in wanted) or not self._admit(wanted):
+                return
+            linear = (yield self.lasso.state.residual[None])[0, 0]
+
+    def fit_everything(self) -> Scanning[None]:
+        yield from self.fit_lasso()
+        # Shrinkage leaves part of each strong effect in the residual, where the screens would take it for another kind.
+        self._relax()
+        for _ in range(2):
+            state = self.lasso.state
+            scores = self.catalogue.dominance_scores((yield np.stack([state.residual, state.weights])), state)
+            threshold = self._dominance_penalty + DOMINANCE_SCREEN - DOMINANCE_PENALTY
+            scores /= self.lasso.noise
+            if (
+                not self._admit(self.catalogue.best(Effect.DOMINANCE, scores - threshold)[:_PER_ROUND])
+                or scores.max() < 6
+            ):
+                break
+            self._relax()
+        screen = PairScreen(self.columns, self.marginal, self.response.count, self.settings.pair_variants)
+        for _ in range(_PAIR_SCANS):
+            if not self._admit(screen.candidates(self.lasso.state, self.lasso.noise)):
+                break
+            self._relax()
+        self._relax()
+        yield from self.fit_lasso()
+
+    def _admit(self, wanted: list[Term]) -> bool:
+        known = set(self.terms)
+        wanted = [term for term in wanted if term not in known]
+        if len(wanted) > (room := MAX_TERMS - len(self.terms)):
+            log.debug("trait %s: the working set is full, so the weakest terms stay out", self.response.name)
+        if not (wanted := wanted[:room]):
+            return False
+        fixed = {
+            Effect.DOMINANCE: self._dominance_penalty,
+            Effect.INTERACTION: PAIR_PENALTY,
+            Effect.BURDEN: self.penalty,
+        }
+        penalties = np.array([fixed.get(term.effect) or self._additive_penalties[term.row] for term in wanted])
+        self.terms += wanted
+        self._full_penalties = np.append(self._full_penalties, penalties)
+        self.lasso.add(self.catalogue.values(wanted), penalties)
+        self.lasso.solve()
+        return True
+
+    def squares(self) -> np.ndarray:
+        """(effects, variants, slots): each kind of term's part of the squared scores."""
+        return self.catalogue.credit(self.terms, self.lasso.z)
+
+    def _group_scores(self) -> np.ndarray:
+        """For each term, its group's score in its slot; for a pair, the smaller of its two."""
+        groups = self.columns.groups
+        totals = np.stack([np.bincount(groups, column) for column in np.sqrt(self.squares().sum(axis=0)).T], axis=1)
+        _, rows, slots, other_rows, other_slots = np.array(self.terms, np.int64).reshape(-1, 5).T
+        return np.minimum(
+            totals[groups[rows], slots], np.where(other_rows < 0, np.inf, totals[groups[other_rows], other_slots])
+        )
+
+    def _relax(self) -> None:
+        """Lifts the penalty from strong effects: what it leaves of them, imperfect copies would lose to proxies."""
+        factors = np.clip((6 - self._group_scores()) / 4, 0.1, 1)
+        self.lasso.penalties = self._full_penalties * np.where(self.lasso.coefficients != 0, factors, 1)
+        self.lasso.solve()
+
+    def firm_predictor(self) -> np.ndarray:
+        """The linear predictor without the weak terms, which fit the network's validation samples by chance alone."""
+        lasso = self.lasso
+        saved = lasso.coefficients, lasso.penalties, lasso.state
+        firm = (self._group_scores() >= FIRM) & (lasso.coefficients != 0)
+        lasso.coefficients, lasso.penalties = lasso.coefficients * firm, np.where(firm, 0.1, 1e9)
+        lasso.state = self.response.profile(lasso.genetic(lasso.coefficients), lasso.state)
+        lasso.solve(update_noise=False)
+        predictor = lasso.state.predictor
+        lasso.coefficients, lasso.penalties, lasso.state = saved
+        return predictor

@@ -1,0 +1,13 @@
+"""The kinds of effect that a score can come from."""
+
+from enum import IntEnum
+
+NO_EFFECT = -1
+
+
+class Effect(IntEnum):
+    ADDITIVE = 0
+    DOMINANCE = 1
+    INTERACTION = 2
+    BURDEN = 3
+    OTHER = 4  # the network's

@@ -1,0 +1,130 @@
+"""From traits and one draw of knockoffs to scores, by any method."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import numba
+import numpy as np
+import torch
+from threadpoolctl import threadpool_limits
+
+from hidemk_cli.config import TrainSettings
+from hidemk_cli.models.columns import Columns, Scanning
+from hidemk_cli.models.direct import DirectPath
+from hidemk_cli.models.effects import NO_EFFECT, Effect
+from hidemk_cli.models.fit import Scores
+from hidemk_cli.models.group_lasso import entry_times
+from hidemk_cli.models.hierarchy import fit_hierarchy
+from hidemk_cli.models.marginal import Marginal, marginal_tests
+from hidemk_cli.models.published import fit_published
+from hidemk_cli.models.response import Response
+from hidemk_cli.models.trainer import Checkpoints
+
+
+@contextmanager
+def compute_threads(threads: int) -> Iterator[None]:
+    """torch and numba get the threads. NumPy's own pool would only spin against theirs."""
+    before = torch.get_num_threads(), numba.get_num_threads()
+    torch.set_num_threads(threads)
+    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
+    try:
+        with threadpool_limits({"libscipy_openblas": 1, "libopenblas": 1}):
+            yield
+    finally:
+        torch.set_num_threads(before[0])
+        numba.set_num_threads(before[1])
+
+
+def score_traits(
+    columns: Columns,
+    responses: Sequence[Response],
+    settings: TrainSettings,
+    seed: int,
+    checkpoints: Sequence[Checkpoints] = (),
+) -> Iterator[Scores]:
+    """Each trait's scores in turn. They share their passes over the columns, and each gets what it would alone."""
+    with compute_threads(columns.threads):
+        fits = columns.run_together([_scanning_part(columns, response, settings) for response in responses])
+    for index, response in enumerate(responses):
+        with compute_threads(columns.threads):
+            scores = _finish(
+                columns, response, *fits.pop(0), settings, seed, checkpoints[index] if checkpoints else None
+            )
+        yield scores
+
+
+def _scanning_part(
+    columns: Columns, response: Response, settings: TrainSettings
+) -> Scanning[tuple[Marginal, DirectPath | np.ndarray | None]]:
+    marginal = yield from marginal_tests(columns, response)
+    if settings.method == "marginal" or not np.isfinite(marginal.spread).any():
+        return marginal, np.abs(marginal.z)
+    if settings.method == "group-lasso":
+        return marginal, (yield from entry_times(columns, response, marginal))
+    if settings.for_comparison:
+        return marginal, None
+    direct = DirectPath(columns, response, marginal, settings)
+    yield from direct.fit_lasso() if settings.method == "lasso" else direct.fit_everything()
+    return marginal, direct
+
+
+def _finish(
+    columns: Columns,
+    response: Response,
+    marginal: Marginal,
+    fitted: DirectPath | np.ndarray | None,
+    settings: TrainSettings,
+    seed: int,
+    checkpoints: Checkpoints | None,
+) -> Scores:
+    squares = np.zeros((len(Effect), len(columns), columns.width), np.float32)
+    partner, stored, ensemble = np.full(len(columns), -1), {}, None
+    if isinstance(fitted, DirectPath):
+        squares, partner, stored = fitted.squares(), *_described(fitted)
+        if settings.method == "hidemk" and settings.hierarchy:
+            ensemble = fit_hierarchy(fitted, settings, seed, checkpoints)
+    elif fitted is None:
+        ensemble = fit_published(columns, response, marginal.usable, settings, seed, checkpoints)
+    else:
+        squares[Effect.ADDITIVE] = fitted**2
+    if ensemble:
+        squares[Effect.OTHER] = ensemble.scores**2
+        stored |= ensemble.stored | {"slots": columns.held[ensemble.stored["regions"]]}
+
+    squares = columns.revealed(squares)
+    scores = np.sqrt(squares.sum(axis=0))
+    effect = np.where(scores[:, 0] > 0, squares[:, :, 0].argmax(axis=0), NO_EFFECT).astype(np.int8)
+    counts, score, information, z = (
+        columns.revealed(part)[:, 0] for part in (marginal.counts, marginal.score, marginal.information, marginal.z)
+    )
+    sign, minor = (
+        np.where(np.isfinite(information), np.where(columns.flipped, -1, 1), np.nan),
+        counts / (2 * response.count),
+    )
+    frequency = np.where(columns.flipped, 1 - minor, minor)
+    return Scores(
+        scores,
+        effect,
+        partner,
+        frequency,
+        sign * score / information * response.unit,
+        sign * z,
+        marginal.usable,
+        stored,
+    )
+
+
+def _described(direct: DirectPath) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """Each original's strongest partner, and the terms that are not 0, with stored columns in place of slots."""
+    held, z = direct.columns.held, direct.lasso.z
+    order = np.flatnonzero(z)[np.argsort(np.abs(z[z != 0]), kind="stable")]
+    terms = np.array(direct.terms, np.int64).reshape(-1, 5)[order]
+    pairs = terms[:, 0] == Effect.INTERACTION
+    terms[:, 2], terms[pairs, 4] = held[terms[:, 1], terms[:, 2]], held[terms[pairs, 3], terms[pairs, 4]]
+    partner = np.full(len(held), -1)
+    for _, row, column, other_row, other_column in terms[pairs]:
+        if column == 0:
+            partner[row] = other_row
+        if other_column == 0:
+            partner[other_row] = row
+    return partner, {"terms": terms, "coefficients": z[order], "penalty": np.array(direct.penalty)}

@@ -1,0 +1,168 @@
+"""A trait with all that explains it apart from the variants: an intercept, covariates and a random effect per family.
+
+These are fitted anew for every genetic effect that a method tries, which equals projecting them out of each column.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from hidemk_cli.errors import InputError
+from hidemk_cli.knockoffs.packing import pad
+from hidemk_cli.runtime import log
+
+OUTLIER_SPANS = 2  # values are clipped this many times their central 98% range beyond that range
+_RIDGE = 1e-6  # keeps a covariate that predicts some cases perfectly from diverging
+
+
+@dataclass(frozen=True)
+class State:
+    """The best covariate and family effects for one genetic effect. Arrays over samples are 0 where unused."""
+
+    coefficients: np.ndarray
+    family_effects: np.ndarray
+    predictor: np.ndarray  # the whole linear predictor
+    residual: np.ndarray
+    weights: np.ndarray  # the likelihood's curvature
+    deviance: float  # with the family effects' penalty
+
+
+class Response:
+    """A quantitative trait is standardised. Samples with no value have a weight of 0 throughout."""
+
+    def __init__(
+        self, name: str, values: np.ndarray, binary: bool, covariates: np.ndarray, families: np.ndarray | None
+    ) -> None:
+        """values: (samples,), NaN if missing. covariates: (known samples, k), independent. families: (samples,)."""
+        known = ~np.isnan(values)
+        self.name, self.binary, self.count = name, binary, int(known.sum())
+        self.used = pad(known)
+        if self.count <= covariates.shape[1] + 2:
+            raise InputError(
+                f"trait {name}: {self.count} usable samples are too few for {covariates.shape[1]} covariates"
+            )
+        if np.ptp(values[known]) == 0:
+            raise InputError(f"trait {name} is constant in the {self.count:,} samples that have every covariate")
+        self.values, self.unit = np.zeros(len(self.used)), 1.0
+        self.values[self.used] = values[known] if binary else self._standardized(values[known])
+        scaled = covariates / np.abs(covariates).max(axis=0, initial=np.finfo(float).tiny)
+        design = np.column_stack([np.ones(self.count), scaled - scaled.mean(axis=0)])
+        self.design = np.zeros((design.shape[1], len(self.used)))
+        self.design[:, self.used] = np.linalg.qr(design)[0].T * np.sqrt(self.count)
+
+        self.families = np.zeros(len(self.used), np.int64)  # from 1; 0 for samples with no relative
+        self.family_variance = 0.0  # relative to the residual's, or on the logit scale
+        self.null = self.profile(np.zeros(len(self.used)))
+        if self.null.deviance < (1 if binary else 1e-9 * self.count):
+            what = "separate the cases from the controls" if binary else "explain all of its variance"
+            raise InputError(f"trait {name}: the covariates {what}, which leaves nothing for the variants")
+        if families is not None:
+            self._add_families(families[known])
+
+    def _standardized(self, values: np.ndarray) -> np.ndarray:
+        low, high = np.quantile(values, [0.01, 0.99], method="nearest")
+        if high > low:
+            clipped = values.clip(low - OUTLIER_SPANS * (high - low), high + OUTLIER_SPANS * (high - low))
+            if outliers := np.count_nonzero(clipped != values):
+                log.warning(
+                    "trait %s: %d wild outliers are drawn in to the edge of the other values", self.name, outliers
+                )
+            values = clipped
+        size = np.abs(values).max()
+        centred = values / size - (values / size).mean()
+        self.unit = size * centred.std()
+        return centred / centred.std()
+
+    def _add_families(self, families: np.ndarray) -> None:
+        _, inverse, sizes = np.unique(families, return_inverse=True, return_counts=True)
+        numbers = (np.cumsum(sizes > 1) * (sizes > 1))[inverse]
+        sums, weights = (np.bincount(numbers, part[self.used])[1:] for part in (self.null.residual, self.null.weights))
+        variances = np.append(0, np.geomspace(1e-3, 20, 120))
+        explained = np.array([(sums**2 * variance / (1 + variance * weights)).sum() for variance in variances])
+        fit = -explained if self.binary else self.count * np.log(np.maximum(self.null.deviance - explained, 1e-12))
+        best = (fit + [np.log1p(variance * weights).sum() for variance in variances]).argmin()
+        self.family_variance = float(variances[best])
+        if self.family_variance:
+            self.families[self.used] = numbers
+            self.null = self.profile(np.zeros(len(self.used)))
+
+    def family_sums(self, values: np.ndarray) -> np.ndarray:
+        return np.bincount(self.families, values)
+
+    def _system(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each family's posterior variance, the design less what families take of it, and its information matrix."""
+        variances = self.family_variance / (1 + self.family_variance * self.family_sums(weights))
+        variances[0] = 0
+        design = self.design
+        if self.family_variance:
+            design = design - np.stack([(self.family_sums(row * weights) * variances)[self.families] for row in design])
+        return variances, design, (design * weights) @ self.design.T + _RIDGE * np.eye(len(design))
+
+    @cached_property
+    def projection(self) -> tuple[np.ndarray, np.ndarray]:
+        """Directions D and family factors f. Net of covariates and families, the information of x is
+        sum(w x^2) - |D x|^2 - |f family_sums(w x)|^2, with the null model's weights w."""
+        variances, design, information = self._system(self.null.weights)
+        return np.linalg.solve(np.linalg.cholesky(information), design * self.null.weights), np.sqrt(variances)
+
+    def information(self, values: np.ndarray) -> float:
+        directions, factors = self.projection
+        weighted = values * self.null.weights
+        return (
+            weighted @ values
+            - np.square(directions @ values).sum()
+            - np.square(factors * self.family_sums(weighted)).sum()
+        )
+
+    def covariate_directions(self) -> np.ndarray:
+        """The directions of `projection`, were there no families."""
+        roots = np.sqrt(self.null.weights)
+        return np.linalg.qr((self.design * roots).T)[0].T * roots
+
+    def _state(self, genetic: np.ndarray, coefficients: np.ndarray, effects: np.ndarray) -> State:
+        predictor = (genetic + coefficients @ self.design + effects[self.families]) * self.used
+        if self.binary:
+            softplus = np.maximum(predictor, 0) + np.log1p(np.exp(-np.abs(predictor)))
+            mean = np.exp(predictor - softplus)
+            weights, deviance = mean * (1 - mean) * self.used, 2 * (softplus - self.values * predictor) @ self.used
+        else:
+            mean, weights, deviance = predictor, self.used * 1.0, np.square(self.values - predictor).sum()
+        deviance += _RIDGE * coefficients @ coefficients + effects @ effects / (self.family_variance or 1)
+        return State(coefficients, effects, predictor, (self.values - mean) * self.used, weights, deviance)
+
+    def profile(self, genetic: np.ndarray, start: State | None = None) -> State:
+        """By damped Newton, which for a quantitative trait is one step."""
+        begin = (
+            (start.coefficients, start.family_effects)
+            if start
+            else (np.zeros(len(self.design)), np.zeros(self.families.max() + 1))
+        )
+        state = self._state(genetic, *begin)
+        for _ in range(60 if self.binary else 1):
+            variances, _, information = self._system(state.weights)
+            pull = self.family_sums(state.residual) - state.family_effects / (self.family_variance or 1)
+            gradient = self.design @ (state.residual - state.weights * (variances * pull)[self.families])
+            gradient -= _RIDGE * state.coefficients
+            step = np.linalg.solve(information, gradient)
+            family_step = variances * (pull - self.family_sums(state.weights * (step @ self.design)))
+            for size in 0.5 ** np.arange(30):
+                trial = self._state(
+                    genetic, state.coefficients + size * step, state.family_effects + size * family_step
+                )
+                if trial.deviance <= state.deviance + 1e-9:
+                    break
+            gain, state = state.deviance - trial.deviance, trial
+            if gain < 1e-4:
+                break
+        return state
+
+    def noise(self, state: State, fitted_terms: int = 0) -> float:
+        """The SD of the residual, which puts sums over samples on the scale of a z-score."""
+        if self.binary:
+            return 1.0
+        freedom = self.count - len(self.design)
+        # The floor keeps the penalty from vanishing on a Mendelian trait, where every column would enter.
+        return float(
+            np.sqrt(max(state.deviance / max(freedom - fitted_terms, freedom / 2), 0.02 * self.null.deviance / freedom))
+        )

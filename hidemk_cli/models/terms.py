@@ -1,0 +1,142 @@
+"""The kinds of term in the direct path: which ones the residual calls for, their values, and who gets their credit.
+
+Every rule here sees slots only, so none can favour the original.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from hidemk_cli.models.columns import Columns
+from hidemk_cli.models.effects import Effect
+from hidemk_cli.models.marginal import Marginal
+from hidemk_cli.models.response import Response, State
+
+MIN_HOMOZYGOTES = 5
+BURDEN_MAF = 0.01
+BURDEN_ONLY_COUNT = 10  # where there are burden terms, variants this rare have no term of their own
+
+
+class Term(NamedTuple):
+    effect: Effect
+    row: int  # for a burden, its first member's
+    slot: int
+    other_row: int = -1
+    other_slot: int = -1
+
+
+@dataclass
+class Terms:
+    columns: Columns
+    response: Response
+    marginal: Marginal
+    with_burdens: bool
+
+    @cached_property
+    def burden_weights(self) -> np.ndarray:
+        """For each variant: -log10 of its frequency if it is one of several rare ones in its group, and otherwise 0."""
+        frequency = self.marginal.counts.mean(axis=1) / (2 * self.response.count)
+        rare = self.marginal.usable & (frequency > 0) & (frequency < BURDEN_MAF) & self.with_burdens
+        rare &= np.bincount(self.columns.groups, rare)[self.columns.groups] > 1
+        return -np.log10(np.where(rare, frequency, 1))
+
+    @cached_property
+    def _spread(self) -> np.ndarray:
+        burden_only = (self.burden_weights > 0) & (self.marginal.counts.mean(axis=1) < BURDEN_ONLY_COUNT + 0.5)
+        return np.where(burden_only[:, None], np.inf, self.marginal.spread)
+
+    @cached_property
+    def _burden_members(self) -> dict[int, np.ndarray]:
+        """By group."""
+        rows = np.flatnonzero(self.burden_weights)
+        rows = rows[np.argsort(self.columns.groups[rows], kind="stable")]
+        groups, starts = np.unique(self.columns.groups[rows], return_index=True)
+        return dict(zip(groups.tolist(), np.split(rows, starts[1:])))
+
+    def _burden_variances(self, rows: np.ndarray) -> np.ndarray:
+        """(rows, slots): what each member adds to its burden's variance, LD aside."""
+        return np.nan_to_num(self.burden_weights[rows, None] * self.marginal.spread[rows], posinf=0) ** 2
+
+    def additive_scores(self, linear: np.ndarray) -> np.ndarray:
+        """(variants, slots) score statistics, from the scan of a residual."""
+        return np.abs(linear) / self._spread
+
+    def burden_scores(self, linear: np.ndarray) -> np.ndarray:
+        """The same for burdens, each at its first member. LD among members makes a score too high, never too low."""
+        scores = np.zeros(linear.shape)
+        for rows in self._burden_members.values():
+            variance = self._burden_variances(rows).sum(axis=0)
+            scores[rows[0]] = np.abs(self.burden_weights[rows] @ linear[rows]) / np.sqrt(variance + 1e-9)
+        return scores
+
+    def dominance_scores(self, sums: np.ndarray, state: State) -> np.ndarray:
+        """From the scan of a residual and its weights: the heterozygote against the midpoint of the homozygotes."""
+        if self.columns.scale != 1:
+            return np.zeros(self._spread.shape)
+        linear, square = sums.astype(np.float64)
+        single, double = 2 * linear - square, (square - linear) / 2
+        residuals = np.stack([-single[0] - double[0], single[0], double[0]])
+        weights = np.maximum(np.stack([state.weights.sum() - single[1] - double[1], single[1], double[1]]), 1e-9)
+        contrast = np.array([1, -2, 1])[:, None, None]
+        scores = np.abs((contrast * residuals / weights).sum(axis=0)) / np.sqrt((contrast**2 / weights).sum(axis=0))
+        homozygotes = (self.marginal.squares - self.marginal.counts) / 2
+        enough = (homozygotes > MIN_HOMOZYGOTES - 0.5) & (
+            self.marginal.counts - 2 * homozygotes > MIN_HOMOZYGOTES - 0.5
+        )
+        return scores * (enough & np.isfinite(self._spread))
+
+    def best(self, effect: Effect, excess: np.ndarray, *, each_slot: bool = True) -> list[Term]:
+        """Where `excess` (variants, slots) is positive: each group's best term, for each slot or of all, best first."""
+        rows, slots = np.nonzero(excess > 0)
+        order = np.argsort(-excess[rows, slots], kind="stable")
+        rows, slots = rows[order], slots[order]
+        first = np.sort(
+            np.unique(self.columns.groups[rows] * self.columns.width + slots * each_slot, return_index=True)[1]
+        )
+        return [Term(effect, row, slot) for row, slot in zip(rows[first].tolist(), slots[first].tolist())]
+
+    def values(self, terms: list[Term]) -> np.ndarray:
+        """int8 (terms, samples), each on a scale of its own."""
+        values = self.columns.read(np.array([term.row for term in terms]), np.array([term.slot for term in terms]))
+        for row, term in zip(values, terms):
+            if term.effect != Effect.ADDITIVE:
+                derived = self._derived(term, row) * self.response.used
+                row[:] = np.rint(derived * (127 / max(np.abs(derived).max(), 1e-30)))
+        return values
+
+    def _centred(self, values: np.ndarray) -> np.ndarray:
+        weights = self.response.null.weights
+        return values - values @ weights / weights.sum()
+
+    def _derived(self, term: Term, counts: np.ndarray) -> np.ndarray:
+        if term.effect == Effect.DOMINANCE:
+            additive, heterozygous = self._centred(counts), self._centred(counts == 1)
+            weighted = additive * self.response.null.weights
+            return heterozygous - additive * (weighted @ heterozygous) / (weighted @ additive)
+        if term.effect == Effect.INTERACTION:
+            other = self.columns.read(np.array([term.other_row]), np.array([term.other_slot]))[0]
+            return self._centred(counts) * self._centred(other)
+        members = self._burden_members[self.columns.groups[term.row]]
+        total = np.zeros(len(counts), np.float32)
+        for rows in np.array_split(members, 1 + len(members) // 64):
+            total += self.burden_weights[rows].astype(np.float32) @ self.columns.read(
+                rows, np.full(len(rows), term.slot)
+            )
+        return total
+
+    def credit(self, terms: list[Term], z: np.ndarray) -> np.ndarray:
+        """(effects, variants, slots): squared scores. Both members of a pair get all of it; a burden's share it out."""
+        squares = np.zeros((len(Effect), len(self.columns), self.columns.width), np.float32)
+        for index in np.flatnonzero(z):
+            term, square = terms[index], z[index] ** 2
+            if term.effect == Effect.BURDEN:
+                rows = self._burden_members[self.columns.groups[term.row]]
+                variances = self._burden_variances(rows)[:, term.slot]
+                squares[term.effect, rows, term.slot] += square * (variances / variances.sum()) ** 2
+                continue
+            squares[term.effect, term.row, term.slot] += square
+            if term.effect == Effect.INTERACTION:
+                squares[term.effect, term.other_row, term.other_slot] += square
+        return squares

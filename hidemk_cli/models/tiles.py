@@ -1,0 +1,78 @@
+"""The network's data: regions of variants, with the samples dealt into tiles of 64 that each belong to one fold."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from hidemk_cli import limits
+from hidemk_cli.models.columns import Columns, has_room
+from hidemk_cli.models.response import Response
+from hidemk_cli.runtime import in_parallel
+from hidemk_cli.simd import LANES, kernel
+
+PADDING = -1
+
+
+def make_regions(columns: Columns, usable: np.ndarray, size: int) -> np.ndarray:
+    """(regions, size) rows. No region crosses a chromosome, and each chromosome's last is filled with PADDING."""
+    rows = np.flatnonzero(usable)
+    parts = np.split(rows, np.flatnonzero(np.diff(columns.chromosomes[rows])) + 1)
+    return np.concatenate([np.pad(part, (0, -len(part) % size), constant_values=PADDING) for part in parts]).reshape(
+        -1, size
+    )
+
+
+@dataclass(frozen=True)
+class Tiles:
+    """Tile t is in fold t mod folds. Values over samples are (tiles, 64)."""
+
+    regions: np.ndarray
+    genotypes: torch.Tensor  # int8 (tiles, regions, size, slots, 64); on the host if the device has no room
+    trait: torch.Tensor
+    present: torch.Tensor  # 0 where a tile is not full
+    offset: torch.Tensor  # the linear predictor that the network adds to
+    covariates: torch.Tensor  # (k, tiles, 64), with the intercept
+    folds: int
+    binary: bool
+
+    def __len__(self) -> int:
+        return len(self.trait)
+
+
+def deal(
+    columns: Columns, response: Response, regions: np.ndarray, offset: np.ndarray, folds: int, rng: np.random.Generator
+) -> Tiles:
+    """Cases are spread evenly over the tiles."""
+    samples = rng.permutation(np.flatnonzero(response.used))
+    if response.binary:
+        samples = samples[np.argsort(response.values[samples], kind="stable")]
+    count = -(-len(samples) // (LANES * folds)) * folds
+    present = (np.arange(count * LANES) < len(samples)).reshape(LANES, count).T
+    order = np.ascontiguousarray(np.resize(samples, (LANES, count)).T)
+    shape = (count, *regions.shape, columns.width, LANES)
+    limits.require_memory(1.2 * np.prod(shape, dtype=float), f"a network on {regions.size:,} variants")
+    genotypes = torch.zeros(shape, dtype=torch.int8)
+
+    def fill(region: int) -> None:
+        _gather(columns.read_all(regions[region][regions[region] != PADDING]), order, region, genotypes.numpy())
+
+    list(in_parallel(fill, range(len(regions)), columns.threads))
+    if has_room(columns.device, genotypes.nbytes):
+        genotypes = genotypes.to(columns.device)
+    parts = (response.values[order], present, offset[order], response.design[:, order])
+    trait, weights, start, covariates = (
+        torch.tensor(part, dtype=torch.float32, device=columns.device) for part in parts
+    )
+    return Tiles(regions, genotypes, trait, weights, start, covariates, folds, response.binary)
+
+
+@kernel
+def _gather(values: np.ndarray, order: np.ndarray, region: int, genotypes: np.ndarray) -> None:
+    for variant in range(values.shape[0]):
+        for slot in range(values.shape[1]):
+            row = values[variant, slot]
+            for tile in range(len(order)):
+                samples, target = order[tile], genotypes[tile, region, variant, slot]
+                for lane in range(LANES):
+                    target[lane] = row[np.uint64(samples[lane])]
