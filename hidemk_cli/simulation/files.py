@@ -1,18 +1,17 @@
 """A simulated study as the files that a real one arrives in."""
 
-from contextlib import ExitStack
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
-from hidemk_cli.limits import require_disk
+from hidemk_cli.inputs.calls import MISSING
+from hidemk_cli.results.bfile import write_bfile
 from hidemk_cli.runtime import random_stream
 from hidemk_cli.simulation.cohorts import Cohort
 from hidemk_cli.writing import atomic_path
 
-BED_MAGIC = b"\x6c\x1b\x01"
-MISSING = -9
 CHUNK_CALLS = 1 << 22
 
 MEDIAN_GENE_BASES = 20_000
@@ -37,39 +36,21 @@ def simulate_genes(variants: pl.DataFrame, rng: np.random.Generator) -> pl.DataF
     return spans.with_columns(GENE=pl.format("GENE{}", pl.int_range(1, pl.len() + 1)))
 
 
-def bed_bytes(calls: np.ndarray) -> bytes:
-    """The rows of a .bed, after its magic number, for int8 counts (variants, samples) of the .bim's column 5."""
-    codes = np.zeros(256, np.uint8)
-    codes[[0, 1, 2, MISSING]] = 0b11, 0b10, 0b00, 0b01
-    padded = np.pad(codes[calls.view(np.uint8)], ((0, 0), (0, -calls.shape[1] % 4)))
-    quads = np.ascontiguousarray(padded).view("<u4")
-    return (quads | quads >> 6 | quads >> 12 | quads >> 18).astype(np.uint8).tobytes()
-
-
 def write_plink(cohort: Cohort, prefix: Path, seed: int, force: bool = False) -> None:
     """PREFIX.bed, .bim and .fam. Each variant loses calls at a rate of its own, up to the cohort's missing rate."""
     variants, samples = cohort.genotypes.shape
-    require_disk(variants * (samples + 3) // 4, prefix.parent)
     rng = random_stream(seed, "simulated missing calls")
     rates = rng.uniform(0, cohort.missing_rate, (variants, 1))
     step = max(1, CHUNK_CALLS // samples)
-    with ExitStack() as stack:
-        # The last file to open is the first to land. The .bed is the likeliest to be refused, and then none lands.
-        fam, bim, bed = (
-            stack.enter_context(atomic_path(Path(f"{prefix}.{suffix}"), replace=force))
-            for suffix in ("fam", "bim", "bed")
-        )
-        people = cohort.samples.select("FID", "IID", PAT=0, MAT=0, SEX="SEX", PHENO=MISSING)
-        people.write_csv(fam, separator="\t", include_header=False)
-        sites = cohort.variants.select("CHROM", "ID", pl.lit(0).alias("CM"), "POS", "ALT", "REF")
-        sites.write_csv(bim, separator="\t", include_header=False)
-        with bed.open("wb") as stream:
-            stream.write(BED_MAGIC)
-            for start in range(0, variants, step):
-                calls = cohort.genotypes[start : start + step]
-                if cohort.missing_rate:
-                    calls = np.where(rng.random(calls.shape, np.float32) < rates[start : start + step], MISSING, calls)
-                stream.write(bed_bytes(calls))
+
+    def chunks() -> Iterator[np.ndarray]:
+        for start in range(0, variants, step):
+            calls = cohort.genotypes[start : start + step]
+            if cohort.missing_rate:
+                calls = np.where(rng.random(calls.shape, np.float32) < rates[start : start + step], MISSING, calls)
+            yield calls
+
+    write_bfile(prefix, cohort.samples, cohort.variants, chunks(), force=force)
 
 
 def write_columns(samples: pl.DataFrame, columns: dict[str, np.ndarray], path: Path, force: bool = False) -> None:
@@ -93,8 +74,10 @@ def write_gtf(genes: pl.DataFrame, path: Path, force: bool = False) -> None:
     _write_table(records, path, force, header=False)
 
 
-def write_causal(variants: pl.DataFrame, rows: np.ndarray, path: Path, force: bool = False) -> None:
-    _write_table(variants.select(pl.col("CHROM").alias("#CHROM"), "POS", "ID", "REF", "ALT")[rows], path, force)
+def write_causal(variants: pl.DataFrame, rows: dict[str, np.ndarray], path: Path, force: bool = False) -> None:
+    """`rows` gives each trait's causal variants."""
+    sites = variants.select(pl.col("CHROM").alias("#CHROM"), "POS", "ID", "REF", "ALT")
+    _write_table(pl.concat(sites[own].with_columns(TRAIT=pl.lit(name)) for name, own in rows.items()), path, force)
 
 
 def _write_table(table: pl.DataFrame, path: Path, force: bool, header: bool = True) -> None:

@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 
 from hidemk_cli.errors import ArtifactError
+from hidemk_cli.results.bfile import bed_bytes
 from hidemk_cli.simulation import files
 from hidemk_cli.simulation.cohorts import simulate_cohort
 
@@ -20,7 +21,7 @@ def cohort():
 @pytest.mark.parametrize("order", ["C", "F"])
 def test_calls_are_packed_from_the_low_bits_and_rows_are_padded_with_zeros(order):
     calls = np.array([[2, -9, 1, 0, 1], [0, 0, 0, 0, -9]], np.int8, order=order)
-    assert files.bed_bytes(calls) == bytes([0b11100100, 0b10, 0b11111111, 0b01])
+    assert bed_bytes(calls) == bytes([0b11100100, 0b10, 0b11111111, 0b01])
 
 
 @pytest.mark.skipif(not shutil.which("plink2"), reason="plink2 is not installed")
@@ -72,10 +73,10 @@ def test_the_tables_have_their_layouts(cohort, tmp_path):
     files.write_columns(cohort.samples[:2], {"Y": np.array([0.5, -1.25]), "CASE": np.array([1, 0])}, path)
     assert path.read_text() == "#FID\tIID\tY\tCASE\nS0\tS0\t0.5\t1\nS1\tS1\t-1.25\t0\n"
 
-    header = "#CHROM\tPOS\tID\tREF\tALT\n"
-    files.write_causal(cohort.variants, np.array([7]), path, force=True)
-    assert path.read_text() == header + "\t".join(map(str, cohort.variants.row(7)[:5])) + "\n"
-    files.write_causal(cohort.variants, np.empty(0, int), path, force=True)
+    header = "#CHROM\tPOS\tID\tREF\tALT\tTRAIT\n"
+    files.write_causal(cohort.variants, {"Y": np.array([7])}, path, force=True)
+    assert path.read_text() == header + "\t".join(map(str, cohort.variants.row(7)[:5])) + "\tY\n"
+    files.write_causal(cohort.variants, {"Y": np.empty(0, int)}, path, force=True)
     assert path.read_text() == header
 
     files.write_gtf(pl.DataFrame({"CHROM": "X", "START": 5, "END": 9, "GENE": "GENE1"}), path, force=True)

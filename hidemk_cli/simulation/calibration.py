@@ -1,0 +1,156 @@
+"""The FDR and the power on a user's own genotypes, from traits planted on them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from hidemk_cli.config import General, PlantingSettings, SelectSettings, TrainSettings
+from hidemk_cli.errors import InputError
+from hidemk_cli.knockoffs.store import Knockoffs
+from hidemk_cli.models.columns import Columns
+from hidemk_cli.models.fit import importance_table
+from hidemk_cli.models.methods import score_traits
+from hidemk_cli.models.response import Response
+from hidemk_cli.models.study import families_of
+from hidemk_cli.models.training import batches, check_settings
+from hidemk_cli.runtime import choose_device, log, progress, quietly, random_stream, thread_count
+from hidemk_cli.selection.discoveries import select_groups
+from hidemk_cli.simulation.planting import plant
+from hidemk_cli.simulation.traits import PlantedTrait
+
+
+@dataclass(frozen=True)
+class Originals:
+    """A folder's ALT counts, read on demand."""
+
+    knockoffs: Knockoffs
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.knockoffs.variants), self.knockoffs.sample_count
+
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        values, scale = self.knockoffs.read(rows, 0, np.zeros(len(rows), int))[:, : self.shape[1]], self.knockoffs.scale
+        return (values + scale // 2) // scale
+
+
+def plant_traits(
+    knockoffs: Knockoffs, planting: PlantingSettings, count: int, seed: int, families: np.ndarray | None
+) -> list[PlantedTrait]:
+    """Ancestry acts through the folder's principal components. Its groups are a burden trait's genes."""
+    covariates, sex = knockoffs.covariates, knockoffs.samples["SEX"].to_numpy()
+    components = covariates.values[:, [name.startswith("hidemk_PC") for name in covariates.names]]
+    nuisance: dict[str, Any] = {
+        "ancestry": components if components.size else None,
+        "families": families if families is not None and 1 < families.max() + 1 < len(families) else None,
+        "sex": sex if (knockoffs.variants["CONTIG"] == "X").any() and np.ptp(sex) else None,
+    }
+    shares = zip(nuisance.items(), (planting.ancestry_share, planting.family_share, planting.sex_share))
+    effects = ", ".join(f"{name} ({share:.0%})" for (name, values), share in shares if values is not None and share)
+    log.info("planting %d %s traits%s", count, planting.kind, f", with effects of {effects}" if effects else "")
+    return [
+        plant(
+            Originals(knockoffs),
+            knockoffs.variants,
+            planting,
+            random_stream(seed, "calibration", number),
+            genes=knockoffs.groups,
+            **nuisance,
+        )
+        for number in range(count)
+    ]
+
+
+def importance_tables(
+    knockoffs: Knockoffs, traits: Sequence[PlantedTrait], settings: TrainSettings, general: General
+) -> Iterator[pl.DataFrame]:
+    """What `train` and `importance` would give for each trait."""
+    families, threads = families_of(knockoffs, settings.families), thread_count(general.threads)
+    draws = [
+        Columns(knockoffs, draw=draw, seed=general.seed, threads=threads, device=general.device)
+        for draw in range(knockoffs.draws)
+    ]
+    for batch in batches(range(len(traits)), knockoffs, settings):
+        responses = []
+        for number in batch:
+            trait = traits[number]
+            covariates = np.column_stack(
+                [knockoffs.covariates.values, *([] if trait.covariate is None else [trait.covariate])]
+            )
+            responses.append(
+                Response(
+                    f"planted {number + 1}",
+                    trait.values.astype(float),
+                    trait.values.dtype == np.int8,
+                    covariates,
+                    families,
+                )
+            )
+        for scores in zip(*(score_traits(columns, responses, settings, general.seed) for columns in draws)):
+            yield importance_table(knockoffs.variants, scores, None, ".")
+
+
+def judge(
+    tables: Sequence[pl.DataFrame], causal: np.ndarray, fdr: Sequence[float], guarantee: bool = False
+) -> list[dict[str, float]]:
+    """For each layer. A group is true if it holds a causal variant, and power is the share of those found."""
+    selection, outcomes = select_groups(tables, fdr=fdr, guarantee=guarantee), []
+    for layer, table in enumerate(tables):
+        true, found = set(table["GROUP"].gather(causal)), set(selection.table(layer)["GROUP"])
+        power = len(found & true) / len(true) if true else np.nan
+        outcomes.append({"FDR": len(found - true) / max(1, len(found)), "POWER": power, "DISCOVERIES": len(found)})
+    return outcomes
+
+
+def summarize(outcomes: pl.DataFrame, *by: str) -> pl.DataFrame:
+    """Means over traits, with standard errors."""
+    measures = [
+        (statistic.fill_nan(None).round(4).alias(name + suffix))
+        for name in ("FDR", "POWER")
+        for suffix, statistic in (("", pl.mean(name)), ("_SE", pl.std(name) / pl.len().sqrt()))
+    ]
+    return outcomes.group_by(*by, maintain_order=True).agg(
+        pl.len().alias("TRAITS"), *measures, pl.mean("DISCOVERIES").round(2)
+    )
+
+
+def calibrate(
+    layers: Sequence[Knockoffs],
+    planting: PlantingSettings,
+    settings: TrainSettings,
+    select: SelectSettings,
+    general: General,
+    count: int,
+    planted_families: str,
+) -> pl.DataFrame:
+    """One folder gives a row for each target. Several are filtered together as layers, and give a row each."""
+    for other in layers[1:]:
+        if not other.samples["IID"].equals(layers[0].samples["IID"]) or not other.variants["ID"].equals(
+            layers[0].variants["ID"]
+        ):
+            raise InputError(f"{other.folder.path}: its samples or variants are not those of {layers[0].folder.path}")
+    check_settings(settings)
+    general = General(general.seed, general.threads, choose_device(general.device))
+    traits = plant_traits(layers[-1], planting, count, general.seed, families_of(layers[-1], planted_families))
+    target_sets = [select.fdr] if len(layers) > 1 else [(target,) for target in select.fdr]
+    rows = []
+    scored = zip(traits, *(importance_tables(layer, traits, settings, general) for layer in layers))
+    with quietly():
+        for trait, *tables in progress(scored, "planted traits", count):
+            for targets in target_sets:
+                for index, outcome in enumerate(judge(tables, trait.causal, targets, select.guarantee)):
+                    rows.append(
+                        {
+                            "KNOCKOFFS": str(layers[index].folder.path),
+                            "TARGET": targets[index % len(targets)],
+                            **outcome,
+                        }
+                    )
+    summary = summarize(pl.DataFrame(rows), "KNOCKOFFS", "TARGET")
+    for name, target, fdr, error in summary.select("KNOCKOFFS", "TARGET", "FDR", "FDR_SE").iter_rows():
+        if fdr - 2 * (error or 0) > target:
+            log.warning("%s: the FDR, %.3f, is more than two standard errors above its target of %g", name, fdr, target)
+    return summary
