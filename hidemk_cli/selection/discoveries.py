@@ -87,7 +87,7 @@ def select_groups(
     `guarantee` divides each target by the multilayer filter's constant for that layer's number of copies.
     """
     names = names or [f"layer{number}" for number in range(1, len(tables) + 1)]
-    _check_options(len(tables), fdr, names)
+    check_options(len(tables), fdr, names)
     layers = build_layers(tables, names, sources or names)
     if len({layer.variants["ORIGIN"].first() for layer in layers if "ORIGIN" in layer.variants.columns}) > 1:
         log.warning("the tables come from different traits or samples: their ORIGIN columns differ")
@@ -106,7 +106,7 @@ def select_groups(
     return selection
 
 
-def _check_options(layers: int, fdr: Sequence[float], names: Sequence[str]) -> None:
+def check_options(layers: int, fdr: Sequence[float], names: Sequence[str]) -> None:
     if not layers:
         raise UsageError("no importance table is given")
     if len(fdr) not in (1, layers):

@@ -1,0 +1,3 @@
+from hidemk_cli.commands.main import main
+
+main()

@@ -1,0 +1,245 @@
+"""One function for each command. Keywords are the commands' options with `_` for `-`; docs/api.md has examples.
+
+A keyword beats the `config` file, which beats the defaults. Tables are polars DataFrames. Each function imports what
+it needs when it is called, so that `--help` and the light steps start quickly.
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from hidemk_cli.config import (
+    CohortSettings,
+    CovariateInputs,
+    General,
+    GenotypeInputs,
+    KnockoffSettings,
+    Options,
+    PlantingSettings,
+    SelectSettings,
+    SlurmSettings,
+    TrainSettings,
+    TraitInputs,
+    as_arguments,
+    option_names,
+)
+from hidemk_cli.errors import UsageError
+from hidemk_cli.runtime import choose_device, thread_count
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from hidemk_cli.knockoffs.store import Knockoffs
+
+Place: TypeAlias = str | Path
+TableOrPlace: TypeAlias = "pl.DataFrame | str | Path"
+
+KNOCKOFFS_OPTIONS = (GenotypeInputs, CovariateInputs, KnockoffSettings, General)
+TRAIN_OPTIONS = (TraitInputs, CovariateInputs, TrainSettings, General)
+SELECT_OPTIONS = (SelectSettings, General)
+RUN_OPTIONS = (
+    GenotypeInputs,
+    TraitInputs,
+    CovariateInputs,
+    KnockoffSettings,
+    TrainSettings,
+    SelectSettings,
+    SlurmSettings,
+    General,
+)
+SIMULATE_OPTIONS = (CohortSettings, PlantingSettings, General)
+CALIBRATE_OPTIONS = (PlantingSettings, TrainSettings, SelectSettings, General)
+
+
+def knockoffs(
+    *,
+    out: Place,
+    shard: str | None = None,
+    prepare: bool = False,
+    force: bool = False,
+    config: Place | None = None,
+    **options: Any,
+) -> Path:
+    """Draws knockoff copies of genotypes into the folder `out`."""
+    chosen = Options(KNOCKOFFS_OPTIONS, config, options)
+    from hidemk_cli.knockoffs import generate
+
+    inputs, settings = chosen[GenotypeInputs], chosen[KnockoffSettings]
+    if chosen[General].device == "cuda":
+        choose_device("cuda")
+    source = generate.read_source(generate.open_inputs(inputs), inputs, chosen[CovariateInputs], settings)
+    generate.write_knockoffs(
+        source, Path(out), settings, chosen[General], shard=shard, prepare_only=prepare, force=force
+    )
+    return Path(out)
+
+
+def train(knockoffs: Place, *, out: Place, force: bool = False, config: Place | None = None, **options: Any) -> Path:
+    """Fits each trait on originals and copies, into the folder `out`."""
+    chosen = Options(TRAIN_OPTIONS, config, options)
+    from hidemk_cli.models.study import read_study
+    from hidemk_cli.models.training import write_fit
+
+    folder, settings = _open(knockoffs), chosen[TrainSettings]
+    study = read_study(folder, chosen[TraitInputs], chosen[CovariateInputs], settings.families)
+    write_fit(folder, study, Path(out), settings, chosen[General], force=force)
+    return Path(out)
+
+
+def importance(fit: Place, *, pheno_name: str | None = None) -> "pl.DataFrame":
+    """The scores of each variant's original, T0, and of its copies."""
+    from hidemk_cli.models.fit import Fit
+
+    folder = Fit(Path(fit))
+    return folder.importance(folder.trait_index(pheno_name))
+
+
+def select(
+    *tables: TableOrPlace,
+    all: bool = False,
+    variants: bool = False,
+    layer: int = 1,
+    config: Place | None = None,
+    **options: Any,
+) -> "pl.DataFrame":
+    """The discoveries of one importance table or, by the multilayer filter, of one `layer` among several."""
+    settings = Options(SELECT_OPTIONS, config, options)[SelectSettings]
+    from hidemk_cli.inputs.importance import read_importance
+    from hidemk_cli.inputs.text import source_name
+    from hidemk_cli.selection.discoveries import select_groups
+    from hidemk_cli.workflow.layout import safe_names
+
+    paths = [Path(table) if isinstance(table, str | Path) else None for table in tables]
+    frames = [read_importance(Path(table)) if isinstance(table, str | Path) else table for table in tables]
+    stems = [
+        path.name.removesuffix(".gz").removesuffix(".tsv").removeprefix("importance.") if path else "" for path in paths
+    ]
+    names = safe_names([stem.strip("-") or f"layer{number}" for number, stem in enumerate(stems, 1)])
+    sources = [source_name(path) if path else name for path, name in zip(paths, names)]
+    selection = select_groups(frames, fdr=settings.fdr, names=names, sources=sources, guarantee=settings.guarantee)
+    return selection.table(layer - 1, everything=all, variants=variants)
+
+
+def annotate(table: TableOrPlace, *, genes: Place, chr_set: int | None = None) -> "pl.DataFrame":
+    """Adds GENE, LOCATION and DISTANCE."""
+    from hidemk_cli.inputs.genes import read_genes
+    from hidemk_cli.inputs.importance import read_variant_table
+    from hidemk_cli.inputs.text import source_name
+    from hidemk_cli.results.annotation import annotate_table
+
+    annotation = read_genes(Path(genes), chr_set)
+    if isinstance(table, str | Path):
+        return annotate_table(read_variant_table(Path(table)), annotation, source=source_name(Path(table)))
+    return annotate_table(table, annotation, source="the table")
+
+
+def write(
+    table: "pl.DataFrame",
+    out: Place | None = None,
+    *,
+    format: str = "tsv",
+    flank: float = 0,
+    fasta: Place | None = None,
+    force: bool = False,
+) -> None:
+    """Writes a table as the commands do: to stdout, or whole or not at all to `out`."""
+    from hidemk_cli.results.formats import write_table
+    from hidemk_cli.writing import result_stream
+
+    with result_stream(Path(out) if out else None, force=force) as stream:
+        write_table(table, stream, format=format, flank=flank, fasta=Path(fasta) if fasta else None)
+
+
+def run(
+    *,
+    out: Place,
+    layers: str | Sequence[str] = (),
+    report: bool = True,
+    slurm: bool = False,
+    dry_run: bool = False,
+    shard: str | None = None,
+    prepare: bool = False,
+    force: bool = False,
+    config: Place | None = None,
+    **options: Any,
+) -> list[str]:
+    """All five steps and the report, into the folder `out`. With `slurm`, submits them and gives the job scripts."""
+    chosen = Options(RUN_OPTIONS, config, options)
+    specs = [spec for part in ([layers] if isinstance(layers, str) else layers) for spec in part.split(",")]
+    if specs and options.get("groups"):
+        raise UsageError("give --layers or --groups, not both")
+    if not slurm and (
+        given := [name for name in option_names(SlurmSettings) if options.get(name)] + ["dry_run"] * dry_run
+    ):
+        raise UsageError(f"--{given[0].replace('_', '-')} needs --slurm")
+    from hidemk_cli.workflow.chain import Chain
+    from hidemk_cli.workflow.slurm import submit_run
+
+    chain = Chain(Path(out), chosen, specs, report=report, force=force)
+    if slurm:
+        local = {name: value for name, value in options.items() if name not in option_names(SlurmSettings)}
+        return submit_run(
+            chain,
+            as_arguments({**local, "config": config, "layers": specs, "report": report, "out": out}),
+            dry_run=dry_run,
+        )
+    if shard or prepare:
+        chain.draw(shard=shard, prepare_only=prepare)
+    else:
+        chain.run()
+    return []
+
+
+def simulate(*, out: Place, traits: int = 1, force: bool = False, config: Place | None = None, **options: Any) -> Path:
+    """Writes a cohort as OUT.bed, .bim, .fam, .pheno, .covar, .gtf and .causal."""
+    chosen = Options(SIMULATE_OPTIONS, config, options)
+    from hidemk_cli.simulation.study import write_study
+
+    write_study(Path(out), chosen[CohortSettings], chosen[PlantingSettings], traits, chosen[General].seed, force)
+    return Path(out)
+
+
+def calibrate(
+    *knockoffs: Place, traits: int = 40, planted_families: Place = "auto", config: Place | None = None, **options: Any
+) -> "pl.DataFrame":
+    """The FDR and the power, with standard errors, on traits planted on a folder's own genotypes."""
+    chosen = Options(CALIBRATE_OPTIONS, config, options)
+    from hidemk_cli.simulation import calibration
+
+    settings = chosen[PlantingSettings], chosen[TrainSettings], chosen[SelectSettings], chosen[General]
+    return calibration.calibrate([_open(path) for path in knockoffs], *settings, traits, str(planted_families))
+
+
+def diagnose(knockoffs: Place, *, draw: int = 1, config: Place | None = None, **options: Any) -> "pl.DataFrame":
+    """For each group: how close its copies are to it, and how well they match its frequencies and LD."""
+    threads = thread_count(Options((General,), config, options)[General].threads)
+    from hidemk_cli.knockoffs import diagnostics
+
+    groups = diagnostics.diagnose(_open(knockoffs, draw), draw=draw - 1, threads=threads)
+    diagnostics.log_verdict(groups)
+    return groups
+
+
+def export(
+    knockoffs: Place, *, format: str = "bed", out: Place | None = None, draw: int = 1, force: bool = False
+) -> None:
+    """Writes originals and copies as `bed`, `vcf` or `npy`, with `out` as the prefix."""
+    from hidemk_cli.results.export import export_knockoffs
+
+    export_knockoffs(_open(knockoffs, draw), format, Path(out) if out else None, draw - 1, force)
+
+
+def info(path: Place) -> dict[str, str]:
+    """Describes a folder or a table that hidemk wrote."""
+    from hidemk_cli.results.describe import describe
+
+    return describe(Path(path))
+
+
+def _open(path: Place, draw: int = 1) -> "Knockoffs":
+    from hidemk_cli.knockoffs.store import open_knockoffs
+
+    folder = open_knockoffs(Path(path))
+    if not 1 <= draw <= folder.draws:
+        raise UsageError(f"--draw {draw}: {path} has draws 1 to {folder.draws}")
+    return folder

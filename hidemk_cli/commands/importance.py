@@ -1,0 +1,22 @@
+from pathlib import Path
+
+import click
+
+from hidemk_cli import api
+from hidemk_cli.commands import options
+from hidemk_cli.config import PATH
+
+
+@options.command()
+@click.argument("fit", type=PATH)
+@click.option("--pheno-name", metavar="NAME", help="The trait, where the fit has several.")
+@options.out_file
+@options.force
+def importance(fit: Path, pheno_name: str | None, out: Path | None, force: bool) -> None:
+    """Write the scores of each variant and its copies.
+
+    \b
+    Example:
+      hidemk importance fit --out importance.tsv
+    """
+    api.write(api.importance(fit, pheno_name=pheno_name), out, force=force)

@@ -1,0 +1,74 @@
+"""The `hidemk` command: its subcommands, and how each kind of failure ends."""
+
+import os
+import signal
+import sys
+from importlib import import_module
+from typing import Any, NoReturn
+
+import click
+
+from hidemk_cli import __version__
+from hidemk_cli.errors import HidemkError, LimitError
+
+COMMANDS = (
+    *("run", "knockoffs", "train", "importance", "select", "annotate"),
+    *("diagnose", "calibrate", "simulate", "export", "info", "config"),
+)
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
+        return getattr(import_module(f"hidemk_cli.commands.{name}"), name) if name in COMMANDS else None
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            # The reader has all that it wants. Python would flush into the pipe again on its way out.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        except KeyboardInterrupt:
+            _fail("interrupted; the same command goes on from here", 128 + signal.SIGINT)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__, message="hidemk %(version)s")
+def hidemk() -> None:
+    """Find the variants that probably cause a trait, with the false discovery rate under control.
+
+    \b
+    Example:
+      hidemk simulate --out cohort
+      hidemk run --bfile cohort --pheno cohort.pheno --covar cohort.covar --genes cohort.gtf --out results
+
+    \b
+    Shell completion (or zsh_source, fish_source):
+      eval "$(_HIDEMK_COMPLETE=bash_source hidemk)"
+    """
+
+
+def _fail(message: str, code: int) -> NoReturn:
+    click.echo(f"error: {' '.join(message.splitlines())}", err=True)
+    sys.exit(code)
+
+
+def main() -> None:
+    signal.signal(
+        signal.SIGTERM, lambda number, _: _fail("terminated; the same command goes on from here", 128 + number)
+    )
+    try:
+        sys.exit(hidemk.main(prog_name="hidemk", standalone_mode=False))
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except click.ClickException as error:
+        _fail(error.format_message(), error.exit_code)
+    except HidemkError as error:
+        _fail(str(error), error.exit_code)
+    except MemoryError as error:
+        _fail(f"out of memory ({error}); give the job more, or use fewer --threads", LimitError.exit_code)
+    except OSError as error:
+        _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), 1)
