@@ -2,13 +2,16 @@
 
 from collections.abc import Generator, Sequence
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from hidemk_cli.knockoffs.store import Knockoffs
 from hidemk_cli.models.scans import scan_rows, scan_tensor
 from hidemk_cli.runtime import in_parallel, random_stream
+
+if TYPE_CHECKING:
+    import torch
 
 Result = TypeVar("Result")
 # A computation that yields (vectors, samples) whenever it needs a pass over the columns, and is sent `Columns.scan`
@@ -28,7 +31,7 @@ class Columns:
         in_order = np.tile(np.arange(self.width, dtype=np.int8), (self.groups.max() + 1, 1))
         # (variants, slots): the stored column that each slot holds, 0 being the original
         self.held = random_stream(seed, "slots", draw).permuted(in_order, axis=1)[self.groups]
-        self._resident: dict[int, Any] = {}
+        self._resident: dict[int, torch.Tensor] = {}
 
     def __len__(self) -> int:
         return len(self.groups)
@@ -59,45 +62,45 @@ class Columns:
         order = np.broadcast_to(np.argsort(self.held, axis=1), by_slot.shape)
         return np.take_along_axis(by_slot, order, axis=-1)
 
-    def scan(self, vectors: np.ndarray, *, in_torch: bool = False) -> np.ndarray:
+    def scan(self, vectors: np.ndarray, rows: slice = slice(None), *, in_torch: bool = False) -> np.ndarray:
         """(2, vectors, variants, slots): the sums over samples of v x and of v x^2, with x in alleles."""
         vectors = np.ascontiguousarray(vectors, np.float32)
-        sums = np.empty((2, len(vectors), len(self), self.width), np.float32)
+        first, last, _ = rows.indices(len(self))
+        sums = np.empty((2, len(vectors), last - first, self.width), np.float32)
         in_torch |= self.device != "cpu"
-        scan_part = self._torch_scanner(vectors) if in_torch else None
+        on_device = self._tensor(vectors) if in_torch else None
 
         def scan_block(block: int) -> None:
-            rows = self.knockoffs.blocks[block]
-            parts = []
-            for part, stored in enumerate((self.knockoffs.originals(block), self.knockoffs.drawn(self.draw, block))):
-                stored = stored.reshape(-1, *stored.shape[2:]) if part else stored
-                flipped = np.repeat(self.flipped[rows], len(stored) // len(rows))
-                found = (
-                    scan_part(2 * block + part, stored, flipped)
-                    if scan_part
-                    else scan_rows(stored, flipped, vectors, self.scale)
-                )
-                parts.append(found.reshape(2, len(vectors), len(rows), -1))
-            sums[:, :, rows] = np.concatenate(parts, axis=3)[:, :, np.arange(len(rows))[:, None], self.held[rows]]
+            inside = slice(*np.searchsorted(self.knockoffs.blocks[block], [first, last]))
+            own, parts = self.knockoffs.blocks[block][inside], []
+            for part, stored in enumerate(
+                (self.knockoffs.originals(block)[:, None], self.knockoffs.drawn(self.draw, block))
+            ):
+                flipped = np.repeat(self.flipped[own], stored.shape[1])
+                if on_device is None:
+                    found = scan_rows(stored[inside].reshape(-1, *stored.shape[2:]), flipped, vectors, self.scale)
+                else:
+                    piece = self._piece(2 * block + part, stored)[inside].flatten(0, 1)
+                    found = scan_tensor(piece, self._tensor(flipped), on_device, self.scale).cpu().numpy()
+                parts.append(found.reshape(2, len(vectors), len(own), -1))
+            sums[:, :, own - first] = np.concatenate(parts, axis=3)[:, :, np.arange(len(own))[:, None], self.held[own]]
 
-        blocks = range(len(self.knockoffs.blocks))
+        blocks = np.unique(self.knockoffs.variants["BLOCK"].to_numpy()[rows]).tolist()
         list(in_parallel(scan_block, blocks, 1 if in_torch else min(self.threads, len(blocks))))
         return sums
 
-    def _torch_scanner(self, vectors: np.ndarray) -> Any:
-        """Pieces stay on the device while it has room; the others are sent again for each pass."""
+    def _tensor(self, array: np.ndarray) -> "torch.Tensor":
         import torch
 
-        on_device = torch.from_numpy(vectors).to(self.device)
+        return torch.tensor(array, device=self.device)
 
-        def scan_part(key: int, stored: np.ndarray, flipped: np.ndarray) -> np.ndarray:
-            if (piece := self._resident.get(key)) is None:
-                piece = torch.tensor(stored if stored.dtype == np.int8 else stored.view(np.uint8), device=self.device)
-                if has_room(self.device, piece.nbytes):
-                    self._resident[key] = piece
-            return scan_tensor(piece, torch.from_numpy(flipped).to(self.device), on_device, self.scale).cpu().numpy()
-
-        return scan_part
+    def _piece(self, key: int, stored: np.ndarray) -> "torch.Tensor":
+        """Pieces stay on the device while it has room; the others are sent again for each pass."""
+        if (piece := self._resident.get(key)) is None:
+            piece = self._tensor(stored if stored.dtype == np.int8 else stored.view(np.uint8))
+            if has_room(self.device, piece.nbytes):
+                self._resident[key] = piece
+        return piece
 
     def run_together(self, computations: Sequence[Scanning[Result]]) -> list[Result]:
         """Each computation's result. Those still running share each pass."""

@@ -10,13 +10,16 @@ from hidemk_cli.models.effects import Effect
 from hidemk_cli.models.lasso import MAX_TERMS, Lasso
 from hidemk_cli.models.marginal import Marginal
 from hidemk_cli.models.pairs import PairScreen
+from hidemk_cli.models.posterior import sample_effects
 from hidemk_cli.models.response import Response
 from hidemk_cli.models.terms import Term, Terms
 from hidemk_cli.runtime import log
 
 NULL_COLUMNS = 1000  # the penalty is raised until about this many pass it by chance, which allows 2,000 discoveries
 NULLS_PER_GROUP = 0.15  # the same within a gene or window, whose score would otherwise be a sum of noise
-DOMINANCE_SCREEN, DOMINANCE_PENALTY, PAIR_PENALTY = 3.3, 3.0, 4.0
+DOMINANCE_PENALTY, PAIR_PENALTY = 3.0, 4.0
+RIVALLED = 3.5  # effects from this z have their rivals sought
+NEGLIGIBLE = 0.01
 FIRM = 3.0  # a group's score from which its terms stay in place under the network
 _ROUNDS, _PER_ROUND, _PAIR_SCANS = 12, 1024, 3
 _NEAR = 0.93  # terms this close to their penalty join the working set early, which saves passes
@@ -34,6 +37,8 @@ class DirectPath:
         self.lasso = Lasso(response, columns.device)
         self.terms: list[Term] = []
         self._full_penalties = np.empty(0)
+        self._sizes: np.ndarray | None = None
+        self._rivalled: set[Term] = set()
         tests = max(1, int(marginal.usable.sum())) * columns.width
         self.penalty = max(settings.penalty, chance_threshold(min(NULL_COLUMNS, response.count / 4), tests))
         self._additive_penalties = np.full(len(columns), self.penalty)
@@ -61,19 +66,16 @@ class DirectPath:
                 return
             linear = (yield self.lasso.state.residual[None])[0, 0]
 
-    def fit_everything(self) -> Scanning[None]:
+    def fit_everything(self, rng: np.random.Generator) -> Scanning[None]:
         yield from self.fit_lasso()
         # Shrinkage leaves part of each strong effect in the residual, where the screens would take it for another kind.
         self._relax()
         for _ in range(2):
             state = self.lasso.state
-            scores = self.catalogue.dominance_scores((yield np.stack([state.residual, state.weights])), state)
-            threshold = self._dominance_penalty + DOMINANCE_SCREEN - DOMINANCE_PENALTY
-            scores /= self.lasso.noise
-            if (
-                not self._admit(self.catalogue.best(Effect.DOMINANCE, scores - threshold)[:_PER_ROUND])
-                or scores.max() < 6
-            ):
+            sums = yield np.stack([state.residual, state.weights])
+            scores = self.catalogue.dominance_scores(sums, state.weights.sum()).max(axis=0) / self.lasso.noise
+            best = self.catalogue.best(Effect.DOMINANCE, scores - self._dominance_penalty)[: _PER_ROUND // 3]
+            if not self._admit([term._replace(call=call) for term in best for call in range(3)]) or scores.max() < 6:
                 break
             self._relax()
         screen = PairScreen(self.columns, self.marginal, self.response.count, self.settings.pair_variants)
@@ -83,6 +85,31 @@ class DirectPath:
             self._relax()
         self._relax()
         yield from self.fit_lasso()
+        if self.terms:
+            self._weigh(rng)
+
+    def _weigh(self, rng: np.random.Generator) -> None:
+        """Replaces the lasso's sizes by the posterior's, once each effect's rivals are in the working set too."""
+        lasso = self.lasso
+        for last in (False, False, True):
+            correlation, z, units = lasso.quadratic()
+            effects = 10 + int((np.abs(lasso.z) > 1).sum() * 1.5)
+            posterior = sample_effects(
+                correlation, z, self.catalogue.priors(self.terms) * (units > 0), effects, rng, quick=not last
+            )
+            if last:
+                break
+            coefficients = posterior.sample * units
+            genetic, wanted = lasso.genetic(coefficients), []
+            for index in np.flatnonzero(np.abs(posterior.sample) > RIVALLED):
+                term = self.terms[index]
+                if term.effect <= Effect.DOMINANCE and term not in self._rivalled:
+                    own = lasso.genetic(coefficients * (np.arange(len(lasso)) == index))
+                    rivals = self.catalogue.rivals(term, self.response.profile(genetic - own, lasso.state), lasso.noise)
+                    self._rivalled.update([term, *rivals[:4]])
+                    wanted += rivals
+            self._admit(list(dict.fromkeys(wanted)))
+        self._sizes = np.where(posterior.size > NEGLIGIBLE, posterior.size, 0)
 
     def _admit(self, wanted: list[Term]) -> bool:
         known = set(self.terms)
@@ -103,15 +130,26 @@ class DirectPath:
         self.lasso.solve()
         return True
 
-    def squares(self) -> np.ndarray:
-        """(effects, variants, slots): each kind of term's part of the squared scores."""
-        return self.catalogue.credit(self.terms, self.lasso.z)
+    @property
+    def sizes(self) -> np.ndarray:
+        """Each term's absolute effect, in z."""
+        return np.abs(self.lasso.z) if self._sizes is None else self._sizes
+
+    def scores(self) -> np.ndarray:
+        """(effects, variants, slots): each kind of term's part of the scores."""
+        return self.catalogue.credit(self.terms, self.sizes)
 
     def _group_scores(self) -> np.ndarray:
         """For each term, its group's score in its slot; for a pair, the smaller of its two."""
         groups = self.columns.groups
-        totals = np.stack([np.bincount(groups, column) for column in np.sqrt(self.squares().sum(axis=0)).T], axis=1)
-        _, rows, slots, other_rows, other_slots = np.array(self.terms, np.int64).reshape(-1, 5).T
+        totals = np.stack(
+            [
+                np.bincount(groups, column)
+                for column in self.catalogue.credit(self.terms, np.abs(self.lasso.z)).sum(axis=0).T
+            ],
+            axis=1,
+        )
+        _, rows, slots, other_rows, other_slots, _ = np.array(self.terms, np.int64).reshape(-1, 6).T
         return np.minimum(
             totals[groups[rows], slots], np.where(other_rows < 0, np.inf, totals[groups[other_rows], other_slots])
         )

@@ -41,7 +41,7 @@ def screen_regions(regions: np.ndarray, evidence: np.ndarray, most: int) -> np.n
 
 def fit_hierarchy(direct: DirectPath, settings: TrainSettings, seed: int, checkpoints: Checkpoints | None) -> Ensemble:
     columns, response, marginal = direct.columns, direct.response, direct.marginal
-    scores = np.sqrt(direct.squares().sum(axis=0))
+    scores = direct.scores().sum(axis=0)
     regions = make_regions(columns, marginal.usable, settings.kernel_size)
     regions = screen_regions(regions, scores**2 + 1e-3 * direct.leftover**2, settings.screen)
     rng = random_stream(seed, "hierarchy")

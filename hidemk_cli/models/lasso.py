@@ -92,17 +92,29 @@ class Lasso:
         residual = self.state.residual
         return (self._sums(self.values, residual)[0] - self.centres * residual.sum()) / self.spreads
 
+    def _stretch(self, weights: np.ndarray) -> np.ndarray:
+        """Weights move away from the null model's mostly by a factor for each term."""
+        if not self.response.binary:
+            return np.ones(len(self))
+        return self._moments(self.values, weights)[1] / self.spreads
+
+    def quadratic(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The likelihood about the present fit: the terms' correlations, their marginal z-scores, and the coefficient
+        that a z of 1 stands for, which is 0 for a term that the covariates explain."""
+        stretch, lengths = (
+            self._stretch(self.response.secant_weights(self.state)),
+            np.sqrt(self._gram.diagonal().clip(1e-3)),
+        )
+        scores = self.gradient() / stretch + self._gram @ (self.coefficients * stretch).astype(np.float32)
+        units = (self._gram.diagonal() > 1e-3) * self.noise / (lengths * stretch)
+        return self._gram / lengths / lengths[:, None], scores / lengths / self.noise, units
+
     def solve(self, *, update_noise: bool = True) -> None:
         """Refits from the present coefficients."""
         response = self.response
         for _ in range(40 if len(self) else 0):
             penalties = self.penalties * self.noise
-            # Weights move away from the null model's mostly by a factor for each term.
-            stretch = (
-                self._moments(self.values, self.state.weights)[1] / self.spreads
-                if response.binary
-                else np.ones(len(self))
-            )
+            stretch = self._stretch(self.state.weights)
             curvatures = self._curvatures * np.maximum.reduceat(stretch, self.starts[:-1]) ** 2
             goal = self.coefficients.copy()
             _descend(

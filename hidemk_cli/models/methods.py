@@ -19,6 +19,7 @@ from hidemk_cli.models.marginal import Marginal, marginal_tests
 from hidemk_cli.models.published import fit_published
 from hidemk_cli.models.response import Response
 from hidemk_cli.models.trainer import Checkpoints
+from hidemk_cli.runtime import random_stream
 
 
 @contextmanager
@@ -44,7 +45,7 @@ def score_traits(
 ) -> Iterator[Scores]:
     """Each trait's scores in turn. They share their passes over the columns, and each gets what it would alone."""
     with compute_threads(columns.threads):
-        fits = columns.run_together([_scanning_part(columns, response, settings) for response in responses])
+        fits = columns.run_together([_scanning_part(columns, response, settings, seed) for response in responses])
     for index, response in enumerate(responses):
         with compute_threads(columns.threads):
             scores = _finish(
@@ -54,7 +55,7 @@ def score_traits(
 
 
 def _scanning_part(
-    columns: Columns, response: Response, settings: TrainSettings
+    columns: Columns, response: Response, settings: TrainSettings, seed: int
 ) -> Scanning[tuple[Marginal, DirectPath | np.ndarray | None]]:
     marginal = yield from marginal_tests(columns, response)
     if settings.method == "marginal" or not np.isfinite(marginal.spread).any():
@@ -64,7 +65,9 @@ def _scanning_part(
     if settings.for_comparison:
         return marginal, None
     direct = DirectPath(columns, response, marginal, settings)
-    yield from direct.fit_lasso() if settings.method == "lasso" else direct.fit_everything()
+    yield from (
+        direct.fit_lasso() if settings.method == "lasso" else direct.fit_everything(random_stream(seed, "posterior"))
+    )
     return marginal, direct
 
 
@@ -77,23 +80,23 @@ def _finish(
     seed: int,
     checkpoints: Checkpoints | None,
 ) -> Scores:
-    squares = np.zeros((len(Effect), len(columns), columns.width), np.float32)
+    parts = np.zeros((len(Effect), len(columns), columns.width), np.float32)
     partner, stored, ensemble = np.full(len(columns), -1), {}, None
     if isinstance(fitted, DirectPath):
-        squares, partner, stored = fitted.squares(), *_described(fitted)
+        parts, partner, stored = fitted.scores(), *_described(fitted)
         if settings.method == "hidemk" and settings.hierarchy:
             ensemble = fit_hierarchy(fitted, settings, seed, checkpoints)
     elif fitted is None:
         ensemble = fit_published(columns, response, marginal.usable, settings, seed, checkpoints)
     else:
-        squares[Effect.ADDITIVE] = fitted**2
+        parts[Effect.ADDITIVE] = fitted
     if ensemble:
-        squares[Effect.OTHER] = ensemble.scores**2
+        parts[Effect.OTHER] = ensemble.scores
         stored |= ensemble.stored | {"slots": columns.held[ensemble.stored["regions"]]}
 
-    squares = columns.revealed(squares)
-    scores = np.sqrt(squares.sum(axis=0))
-    effect = np.where(scores[:, 0] > 0, squares[:, :, 0].argmax(axis=0), NO_EFFECT).astype(np.int8)
+    parts = columns.revealed(parts)
+    scores = parts.sum(axis=0)
+    effect = np.where(scores[:, 0] > 0, parts[:, :, 0].argmax(axis=0), NO_EFFECT).astype(np.int8)
     counts, score, information, z = (
         columns.revealed(part)[:, 0] for part in (marginal.counts, marginal.score, marginal.information, marginal.z)
     )
@@ -116,15 +119,15 @@ def _finish(
 
 def _described(direct: DirectPath) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """Each original's strongest partner, and the terms that are not 0, with stored columns in place of slots."""
-    held, z = direct.columns.held, direct.lasso.z
-    order = np.flatnonzero(z)[np.argsort(np.abs(z[z != 0]), kind="stable")]
-    terms = np.array(direct.terms, np.int64).reshape(-1, 5)[order]
+    held, z = direct.columns.held, direct.sizes
+    order = np.flatnonzero(z)[np.argsort(z[z != 0], kind="stable")]
+    terms = np.array(direct.terms, np.int64).reshape(-1, 6)[order]
     pairs = terms[:, 0] == Effect.INTERACTION
     terms[:, 2], terms[pairs, 4] = held[terms[:, 1], terms[:, 2]], held[terms[pairs, 3], terms[pairs, 4]]
     partner = np.full(len(held), -1)
-    for _, row, column, other_row, other_column in terms[pairs]:
+    for _, row, column, other_row, other_column, _ in terms[pairs]:
         if column == 0:
             partner[row] = other_row
         if other_column == 0:
             partner[other_row] = row
-    return partner, {"terms": terms, "coefficients": z[order], "penalty": np.array(direct.penalty)}
+    return partner, {"terms": terms, "sizes": z[order], "penalty": np.array(direct.penalty)}

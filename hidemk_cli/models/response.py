@@ -157,6 +157,15 @@ class Response:
                 break
         return state
 
+    def secant_weights(self, state: State) -> np.ndarray:
+        """Weights under which a quadratic about `state` is exact at the null model too. The state's own vanish where
+        the carriers of a rare variant are all cases, and would make the strongest effects look weak."""
+        if not self.binary:
+            return state.weights
+        gap, mean = self.null.predictor - state.predictor, self.values - state.residual
+        divergence = np.logaddexp(0, self.null.predictor) - np.logaddexp(0, state.predictor) - mean * gap
+        return np.where(np.abs(gap) > 0.01, 2 * divergence / np.maximum(gap**2, 1e-4), state.weights) * self.used
+
     def noise(self, state: State, fitted_terms: int = 0) -> float:
         """The SD of the residual, which puts sums over samples on the scale of a z-score."""
         if self.binary:

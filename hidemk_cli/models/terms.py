@@ -15,6 +15,9 @@ from hidemk_cli.models.marginal import Marginal
 from hidemk_cli.models.response import Response, State
 
 MIN_HOMOZYGOTES = 5
+# Against an additive effect: how common a dominant, an overdominant and a recessive one are taken to be, and a pair.
+DOMINANCE_PRIORS, PAIR_PRIOR = (0.05, 0.01, 0.15), 0.15
+RIVAL_REACH, MAX_RIVALS, RIVAL_LOG_ODDS = 200, 48, 7.0
 BURDEN_MAF = 0.01
 BURDEN_ONLY_COUNT = 10  # where there are burden terms, variants this rare have no term of their own
 
@@ -25,6 +28,7 @@ class Term(NamedTuple):
     slot: int
     other_row: int = -1
     other_slot: int = -1
+    call: int = -1  # for dominance, the count of minor alleles that stands apart from the other two
 
 
 @dataclass
@@ -71,21 +75,48 @@ class Terms:
             scores[rows[0]] = np.abs(self.burden_weights[rows] @ linear[rows]) / np.sqrt(variance + 1e-9)
         return scores
 
-    def dominance_scores(self, sums: np.ndarray, state: State) -> np.ndarray:
-        """From the scan of a residual and its weights: the heterozygote against the midpoint of the homozygotes."""
-        if self.columns.scale != 1:
-            return np.zeros(self._spread.shape)
+    def dominance_scores(self, sums: np.ndarray, weight: float, rows: slice = slice(None)) -> np.ndarray:
+        """(3, variants, slots): the same for having 0, 1 or 2 minor alleles, from the scan of a residual and its
+        weights, whose total is `weight`."""
         linear, square = sums.astype(np.float64)
         single, double = 2 * linear - square, (square - linear) / 2
-        residuals = np.stack([-single[0] - double[0], single[0], double[0]])
-        weights = np.maximum(np.stack([state.weights.sum() - single[1] - double[1], single[1], double[1]]), 1e-9)
-        contrast = np.array([1, -2, 1])[:, None, None]
-        scores = np.abs((contrast * residuals / weights).sum(axis=0)) / np.sqrt((contrast**2 / weights).sum(axis=0))
-        homozygotes = (self.marginal.squares - self.marginal.counts) / 2
-        enough = (homozygotes > MIN_HOMOZYGOTES - 0.5) & (
-            self.marginal.counts - 2 * homozygotes > MIN_HOMOZYGOTES - 0.5
+        residuals, weights = np.stack([single + double, single, double], axis=1)
+        homozygotes = (self.marginal.squares[rows] - self.marginal.counts[rows]) / 2
+        fewest = np.minimum(homozygotes, self.marginal.counts[rows] - 2 * homozygotes)
+        enough = (fewest > MIN_HOMOZYGOTES - 0.5) & np.isfinite(self._spread[rows]) & (self.columns.scale == 1)
+        return enough * np.abs(residuals) / np.sqrt(np.maximum(weights * (1 - weights / weight), 1e-6))
+
+    def rivals(self, term: Term, state: State, noise: float) -> list[Term]:
+        """Nearby terms that would explain about as much as `term`, given a state without it."""
+        members = np.flatnonzero(self.columns.groups == self.columns.groups[term.row])
+        rows = slice(max(0, min(members[0], term.row - RIVAL_REACH)), max(members[-1], term.row + RIVAL_REACH) + 1)
+        sums = self.columns.scan(np.stack([state.residual, state.weights]), rows)
+        variances = sums[1, 1] - sums[0, 1].astype(np.float64) ** 2 / state.weights.sum()
+        additive = np.isfinite(self._spread[rows]) * np.abs(sums[0, 0]) / np.sqrt(np.maximum(variances, 1e-6))
+        logs = (
+            np.square(np.concatenate([self.dominance_scores(sums, state.weights.sum(), rows), additive[None]]) / noise)
+            / 2
         )
-        return scores * (enough & np.isfinite(self._spread))
+        logs = np.where(logs > 2, logs + np.log([*DOMINANCE_PRIORS, 1])[:, None, None], -np.inf)
+        near = np.argsort(-logs, axis=None, kind="stable")[
+            : min(MAX_RIVALS, (logs > logs.max() - RIVAL_LOG_ODDS).sum())
+        ]
+        return [
+            Term(Effect.DOMINANCE, rows.start + row, slot, call=call)
+            if call < 3
+            else Term(Effect.ADDITIVE, rows.start + row, slot)
+            for call, row, slot in np.transpose(np.unravel_index(near, logs.shape)).tolist()
+        ]
+
+    def priors(self, terms: list[Term]) -> np.ndarray:
+        """Each term's chance of being where a given effect is."""
+        tests = max(1, int(self.marginal.usable.sum())) * self.columns.width
+        weights = {
+            Effect.ADDITIVE: 1.0,
+            Effect.INTERACTION: 2 * PAIR_PRIOR / tests,
+            Effect.BURDEN: tests / (self.columns.width * max(1, len(self._burden_members))),
+        }
+        return np.array([weights.get(term.effect) or DOMINANCE_PRIORS[term.call] for term in terms]) / tests
 
     def best(self, effect: Effect, excess: np.ndarray, *, each_slot: bool = True) -> list[Term]:
         """Where `excess` (variants, slots) is positive: each group's best term, for each slot or of all, best first."""
@@ -112,9 +143,7 @@ class Terms:
 
     def _derived(self, term: Term, counts: np.ndarray) -> np.ndarray:
         if term.effect == Effect.DOMINANCE:
-            additive, heterozygous = self._centred(counts), self._centred(counts == 1)
-            weighted = additive * self.response.null.weights
-            return heterozygous - additive * (weighted @ heterozygous) / (weighted @ additive)
+            return counts == term.call
         if term.effect == Effect.INTERACTION:
             other = self.columns.read(np.array([term.other_row]), np.array([term.other_slot]))[0]
             return self._centred(counts) * self._centred(other)
@@ -126,17 +155,17 @@ class Terms:
             )
         return total
 
-    def credit(self, terms: list[Term], z: np.ndarray) -> np.ndarray:
-        """(effects, variants, slots): squared scores. Both members of a pair get all of it; a burden's share it out."""
-        squares = np.zeros((len(Effect), len(self.columns), self.columns.width), np.float32)
-        for index in np.flatnonzero(z):
-            term, square = terms[index], z[index] ** 2
+    def credit(self, terms: list[Term], sizes: np.ndarray) -> np.ndarray:
+        """(effects, variants, slots). Both members of a pair get all of its size; those of a burden share it."""
+        scores = np.zeros((len(Effect), len(self.columns), self.columns.width), np.float32)
+        for index in np.flatnonzero(sizes):
+            term, size = terms[index], sizes[index]
             if term.effect == Effect.BURDEN:
                 rows = self._burden_members[self.columns.groups[term.row]]
                 variances = self._burden_variances(rows)[:, term.slot]
-                squares[term.effect, rows, term.slot] += square * (variances / variances.sum()) ** 2
+                scores[term.effect, rows, term.slot] += size * variances / variances.sum()
                 continue
-            squares[term.effect, term.row, term.slot] += square
+            scores[term.effect, term.row, term.slot] += size
             if term.effect == Effect.INTERACTION:
-                squares[term.effect, term.other_row, term.other_slot] += square
-        return squares
+                scores[term.effect, term.other_row, term.other_slot] += size
+        return scores
