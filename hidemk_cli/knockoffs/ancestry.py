@@ -1,4 +1,8 @@
-"""Principal components of LD-pruned genotypes: those that stand out from the noise and span the genome."""
+"""Principal components of LD-pruned genotypes: those that stand out from the noise and span the genome.
+
+Pruning throws away some of what the variants tell of ancestry, and that part would make originals beat their copies.
+So each component is sharpened: each locus's unpruned variants predict what the other loci say, and the sum is used.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -17,6 +21,7 @@ _CANDIDATES = 30_000
 _MAX_MARKERS = 10_000
 _PRUNE_R2, _PRUNE_WINDOW = 0.2, 256
 _MIN_MAF = 0.05
+_LOCUS_VARIANTS, _RIDGE = 512, 0.01
 
 
 @dataclass(frozen=True)
@@ -37,15 +42,19 @@ class Markers:
         for start in range(0, self.samples, size):
             stop = min(start + size, self.samples)
             tile = unpack(self.packed[:, :, start // 64 : (start + size) // 64])[:, : stop - start] - mean
-            tile /= sd
+            tile /= np.maximum(sd, 1e-6)
             yield slice(start, stop), tile
+
+
+def _common(variants: pl.DataFrame, maf: float) -> pl.DataFrame:
+    locus = pl.col("CONTIG").rle_id().cast(pl.Int64) * 100_000 + pl.col("POS") // LOCUS_BASES
+    located = variants.with_columns(LOCUS=locus).with_row_index()
+    return located.filter((pl.col("CONTIG") != "X") & pl.col("ALT_FREQ").is_between(maf, 1 - maf))
 
 
 def prune(variants: pl.DataFrame, calls: Callable[[np.ndarray], np.ndarray], samples: int, threads: int) -> Markers:
     """`calls` gives the packed rows of `variants`, which have an ALT_FREQ."""
-    locus = pl.col("CONTIG").rle_id().cast(pl.Int64) * 100_000 + pl.col("POS") // LOCUS_BASES
-    common = variants.with_columns(LOCUS=locus).with_row_index()
-    common = common.filter((pl.col("CONTIG") != "X") & pl.col("ALT_FREQ").is_between(_MIN_MAF, 1 - _MIN_MAF))
+    common = _common(variants, _MIN_MAF)
     common = common.gather_every(1 + len(common) // _CANDIDATES)
     words = -(-samples // 64)
 
@@ -76,10 +85,10 @@ def component_count(spec: str) -> int | None:
     return None if spec == "auto" else int(spec)
 
 
-def principal_components(markers: Markers, count: int | None, rng: np.random.Generator) -> np.ndarray:
-    """(samples, k), with unit variance. A component that one locus makes is passed over, whatever `count` is."""
+def principal_axes(markers: Markers, count: int | None, rng: np.random.Generator) -> np.ndarray:
+    """Loadings (markers, k). A component that one locus makes is passed over, whatever `count` is."""
     if count == 0 or markers.locus_count < 2:
-        return np.empty((markers.samples, 0))
+        return np.empty((len(markers.loci), 0), np.float32)
     size = len(markers.loci)
     loadings = rng.standard_normal((size, min(size, markers.samples - 1, (count or MAX_AUTOMATIC) + 22)))
     for _ in range(5):
@@ -91,11 +100,10 @@ def principal_components(markers: Markers, count: int | None, rng: np.random.Gen
     variances, basis = variances[::-1], (basis @ rotation[:, ::-1]).astype(np.float32)
 
     loci, starts = np.unique(markers.loci, return_index=True)
-    scores, within = np.zeros((markers.samples, len(variances))), np.zeros((len(loci), len(variances)))
-    for span, tile in markers.tiles():
+    within = np.zeros((len(loci), len(variances)))
+    for _, tile in markers.tiles():
         for locus, (start, stop) in enumerate(zip(starts, [*starts[1:], size])):
             part = tile[start:stop].T @ basis[start:stop]
-            scores[span] += part
             within[locus] += np.square(part).sum(axis=0) / markers.samples
     heaviest = np.vstack([within, (within[1:] + within[:-1])[np.diff(loci) == 1]]).max(axis=0)
     chosen = (heaviest < MAX_LOCUS_SHARE * within.sum(axis=0)) & (variances > 1e-6)
@@ -103,7 +111,31 @@ def principal_components(markers: Markers, count: int | None, rng: np.random.Gen
         # LD alone gives large eigenvalues too, but only ancestry makes distant loci agree with each other.
         noise_edge = (1 + np.sqrt(size / markers.samples)) ** 2
         chosen &= (variances > 1.2 * noise_edge) & (variances > 1.5 * within.sum(axis=0))
-    components = scores[:, chosen][:, : count or MAX_AUTOMATIC]
+    return basis[:, chosen][:, : count or MAX_AUTOMATIC]
+
+
+def components_along(
+    axes: np.ndarray, markers: Markers, variants: pl.DataFrame, calls: Callable[[np.ndarray], np.ndarray], threads: int
+) -> np.ndarray:
+    """(samples, k), sharpened, with unit variance."""
+    samples = markers.samples
+    if not axes.shape[1]:
+        return np.empty((samples, 0))
+    scores = np.concatenate([tile.T @ axes for _, tile in markers.tiles()])
+    loci = _common(variants, _MIN_MAF / 5).partition_by("LOCUS")
+    most = max(1, min(_LOCUS_VARIANTS, _CANDIDATES // len(loci), samples // 20))
+
+    def predict(locus: pl.DataFrame) -> np.ndarray:
+        packed = calls(locus["index"].gather_every(-(-len(locus) // most)).to_numpy())
+        own = Markers(packed, np.zeros(len(packed), int), samples)
+        near = np.abs(markers.loci - locus["LOCUS"][0]) <= 1
+        nearby = Markers(markers.packed[near], markers.loci[near], samples)
+        pairs = zip(own.tiles(), nearby.tiles())
+        covariances = sum(tile @ (scores[span] - close.T @ axes[near]) for (span, tile), (_, close) in pairs) / samples
+        weights = np.linalg.solve(correlations(packed, packed, samples) + _RIDGE * np.eye(len(packed)), covariances)
+        return np.concatenate([tile.T @ weights.astype(np.float32) for _, tile in own.tiles()])
+
+    components = sum(in_parallel(predict, loci, threads), 1e-3 * scores.astype(np.float64))
     signs = np.sign(components[np.abs(components).argmax(axis=0), np.arange(components.shape[1])])
-    # Rounding keeps the last bits of a threaded matrix product out of the stored values.
+    # Rounding keeps the last bits of a matrix product, which differ between CPUs, out of the stored values.
     return np.round(components * signs / components.std(axis=0), 3)

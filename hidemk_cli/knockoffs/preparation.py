@@ -167,7 +167,8 @@ def _structure(
     components = np.empty((len(samples), 0))
     if wanted != 0 or infer:
         markers = ancestry.prune(variants, staged.read, len(samples), threads)
-        components = ancestry.principal_components(markers, wanted, random_stream(seed, "components"))
+        axes = ancestry.principal_axes(markers, wanted, random_stream(seed, "components"))
+        components = ancestry.components_along(axes, markers, variants, staged.read, threads)
         log.info(
             "principal components: %d, from %d pruned variants in %d loci",
             components.shape[1],
