@@ -91,7 +91,8 @@ class Table:
         if mark == "," and cells.str.contains(r"^-?[0-9]{3}$").any():
             return True
         other_mark = "." if mark == "," else ","
-        return any(other.str.contains(rf"^-?[0-9]+[{other_mark}][0-9]+$").any() for other in self.frame)
+        texts = (other for other in self.frame if other.dtype == pl.String)
+        return any(other.str.contains(rf"^-?[0-9]+[{other_mark}][0-9]+$").any() for other in texts)
 
     def integers(self, column: str, least: int | None = 0) -> pl.Series:
         """A column of whole numbers, which R may write as `1e+05` and pandas as `100.0`."""

@@ -68,6 +68,10 @@ def test_without_groups_each_variant_is_its_own_in_every_draw(write):
     assert scores["GROUP"].to_list() == ["1", "2", "2", "1"]
 
 
+def test_scores_with_three_decimals(write):
+    assert read_importance(write("#CHROM POS T0 T1\n1 5 1.500 2.125\n")).select("T0", "T1").rows() == [(1.5, 2.125)]
+
+
 def test_scores_may_have_no_rows(write):
     assert read_importance(write("#CHROM\tPOS\tT0\tT1\n")).shape == (0, 8)
 
