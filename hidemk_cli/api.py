@@ -150,6 +150,49 @@ def write(
         write_table(table, stream, format=format, flank=flank, fasta=Path(fasta) if fasta else None)
 
 
+def report(
+    *paths: Place,
+    pheno_name: str | None = None,
+    genes: Place | None = None,
+    chr_set: int | None = None,
+    fdr: float | Sequence[float] = (),
+    guarantee: bool | None = None,
+    out: Place | None = None,
+    force: bool = False,
+) -> list[Path]:
+    """Writes the HTML report of a run's folder, or of a fit folder or an importance table for each layer.
+
+    With no `out`, it goes into the run's folder if no setting is changed, and otherwise to stdout. Gives the files.
+    """
+    from hidemk_cli.workflow.loading import Results
+    from hidemk_cli.workflow.presenting import write_reports
+
+    results = Results(paths, genes=genes, chr_set=chr_set, fdr=fdr, guarantee=guarantee)
+    return write_reports(results, pheno_name, Path(out) if out else None, force=force)
+
+
+def plot(
+    *paths: Place,
+    out: Place,
+    figure: str | None = None,
+    locus: int | str | None = None,
+    format: str | None = None,
+    pheno_name: str | None = None,
+    genes: Place | None = None,
+    chr_set: int | None = None,
+    fdr: float | Sequence[float] = (),
+    guarantee: bool | None = None,
+    force: bool = False,
+) -> list[Path]:
+    """Writes one of the report's figures to a .png, .svg or .pdf file, or all of them to a folder. Gives the files."""
+    from hidemk_cli.workflow.loading import Results
+    from hidemk_cli.workflow.presenting import write_figures
+
+    results = Results(paths, genes=genes, chr_set=chr_set, fdr=fdr, guarantee=guarantee)
+    wanted = None if locus is None else str(locus)
+    return write_figures(results, pheno_name, Path(out), figure=figure, locus=wanted, format=format, force=force)
+
+
 def run(
     *,
     out: Place,

@@ -12,7 +12,7 @@ from hidemk_cli import __version__
 from hidemk_cli.errors import HidemkError, LimitError
 
 COMMANDS = (
-    *("run", "knockoffs", "train", "importance", "select", "annotate"),
+    *("run", "knockoffs", "train", "importance", "select", "annotate", "report", "plot"),
     *("diagnose", "calibrate", "simulate", "export", "info", "config"),
 )
 

@@ -60,7 +60,7 @@ class Chain:
     def workspace(self) -> Workspace:
         options, layout = self.options, self.layout
         seed = options[General].seed
-        reports = [layout.report(trait) for trait in range(len(layout.traits)) if self.report]
+        reports = [layout.report(trait) for trait in range(len(layout.traits))]
         recipe = {
             "seed": seed,
             "layers": layout.layers,
@@ -87,30 +87,32 @@ class Chain:
             )
 
     def run(self) -> None:
-        options, layout = self.options, self.layout
-        general, settings = options[General], options[TrainSettings]
-        general = replace(general, device=choose_device(general.device))
+        """Reports follow the manifest and stay out of it, so that they can be deleted, added or written again."""
+        general = replace(self.options[General], device=choose_device(self.options[General].device))
         with self.workspace() as workspace:
-            if workspace.finished:
-                return
-            self.draw()
-            for layer in range(len(layout.layers)):
-                knockoffs = open_knockoffs(self.out / layout.knockoffs(layer))
-                if self.genes:
-                    self.genes.check_matches(
-                        knockoffs.variants["CHROM"].unique(), knockoffs.plan["build"], "the genotypes"
-                    )
-                with quietly():  # the traits and covariates were described when they were checked
-                    joined = study.read_study(
-                        knockoffs, options[TraitInputs], options[CovariateInputs], settings.families
-                    )
-                write_fit(knockoffs, joined, self.out / layout.fit(layer), settings, general, force=self.force)
+            if not workspace.finished:
+                self._analyse(workspace, general)
+            if self.report:
+                from hidemk_cli.workflow.presenting import complete_reports
+
+                complete_reports(self.out, self.layout)
+
+    def _analyse(self, workspace: Workspace, general: General) -> None:
+        options, layout, settings = self.options, self.layout, self.options[TrainSettings]
+        self.draw()
+        for layer in range(len(layout.layers)):
+            knockoffs = open_knockoffs(self.out / layout.knockoffs(layer))
             if self.genes:
-                workspace.save_table(GENES, self.genes.table.rename({"CHROM": "#CHROM"}))
-            fits = [Fit(self.out / layout.fit(layer)) for layer in range(len(layout.layers))]
-            for trait in range(len(layout.traits)):
-                self._write_results(workspace, fits, trait)
-            workspace.finish({})
+                self.genes.check_matches(knockoffs.variants["CHROM"].unique(), knockoffs.plan["build"], "the genotypes")
+            with quietly():  # the traits and covariates were described when they were checked
+                joined = study.read_study(knockoffs, options[TraitInputs], options[CovariateInputs], settings.families)
+            write_fit(knockoffs, joined, self.out / layout.fit(layer), settings, general, force=self.force)
+        if self.genes:
+            workspace.save_table(GENES, self.genes.table.rename({"CHROM": "#CHROM"}))
+        fits = [Fit(self.out / layout.fit(layer)) for layer in range(len(layout.layers))]
+        for trait in range(len(layout.traits)):
+            self._write_results(workspace, fits, trait)
+        workspace.finish({})
 
     def _write_results(self, workspace: Workspace, fits: list[Fit], trait: int) -> None:
         layout, select = self.layout, self.options[SelectSettings]

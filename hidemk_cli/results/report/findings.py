@@ -1,0 +1,158 @@
+"""All that the report and the figures show of one trait. None of it describes an individual."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from hidemk_cli.config import TrainSettings
+from hidemk_cli.errors import ArtifactError
+from hidemk_cli.inputs.genes import Genes
+from hidemk_cli.models.fit import Fit
+from hidemk_cli.results.annotation import annotate_table
+from hidemk_cli.results.cells import known
+from hidemk_cli.selection.columns import ANY_SPECIES, canonical_chromosomes
+from hidemk_cli.selection.discoveries import Selection
+from hidemk_cli.selection.knockoff_filter import q_values
+
+LOCUS_GAP = 100_000  # discoveries that lie closer than this many bases share a locus
+# The copies are diagnosed in about a second: on at most this many variants, and this many genotypes.
+DIAGNOSED_VARIANTS, DIAGNOSED_GENOTYPES = 4000, 45_000_000
+_STATISTICS = ("CHROM", "POS", "ID", "GROUP", "START", "END", "TAU", "W", "SELECTED")
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    groups: pl.DataFrame
+    blocks: int  # how many were checked
+    all_blocks: int
+    problems: list[str]
+
+
+@dataclass(frozen=True)
+class Findings:
+    selection: Selection
+    fits: Sequence[Fit] = ()  # one for each layer; none for bare importance tables
+    trait: str | None = None
+    genes: Genes | None = None
+    guarantee: bool = False
+
+    @property
+    def layered(self) -> bool:
+        return len(self.selection.layers) > 1
+
+    @property
+    def draws(self) -> int:
+        return len(self.selection.layers[0].draws)
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        """The trait's entry in the first fit's manifest."""
+        return self.fits[0].traits[self.fits[0].trait_index(self.trait)]
+
+    def layer_title(self, layer: int) -> str:
+        """Empty where there is only one."""
+        return f"Layer {self.selection.layers[layer].name}" if self.layered else ""
+
+    @cached_property
+    def variants(self) -> pl.DataFrame:
+        """CONTIG, POS, SCORE, P and SELECTED of each variant, in genome order."""
+        layer = self.selection.layers[0]
+        p = layer.variants.get_column("P", default=pl.repeat(None, len(layer.variants), eager=True))
+        return layer.variants.select(
+            CONTIG=canonical_chromosomes(layer.variants, ANY_SPECIES),
+            POS="POS",
+            SCORE=pl.Series(layer.originals),
+            P=p.cast(pl.Float64, strict=False).fill_nan(None),
+            SELECTED=pl.Series(self.selection.selected),
+        )
+
+    @cached_property
+    def groups(self) -> list[pl.DataFrame]:
+        """For each layer, every group's lead variant, span and statistics, in genome order."""
+        tables = (self.selection.table(layer, everything=True) for layer in range(len(self.selection.layers)))
+        return [table.select(*_STATISTICS, CONTIG=canonical_chromosomes(table, ANY_SPECIES)) for table in tables]
+
+    @cached_property
+    def discoveries(self) -> pl.DataFrame:
+        """The first layer's, each with its CONTIG and its LOCUS, which counts from 1 in genome order."""
+        found = self.named(self.selection.table())
+        found = found.with_columns(CONTIG=canonical_chromosomes(found, ANY_SPECIES))
+        spans = found.select("CONTIG", "START", "END").with_row_index("ROW")
+        spans = spans.sort(pl.min("ROW").over("CONTIG"), "START", "ROW")
+        reach = pl.col("END").cum_max().shift().over("CONTIG")
+        opens = (pl.col("START") - reach > LOCUS_GAP).fill_null(True)
+        return found.with_columns(spans.with_columns(LOCUS=opens.cum_sum()).sort("ROW")["LOCUS"])
+
+    @cached_property
+    def loci(self) -> pl.DataFrame:
+        """The strongest discovery of each locus, with the START and END of them all; the strongest locus first."""
+        whole = self.discoveries.with_columns(pl.min("START").over("LOCUS"), pl.max("END").over("LOCUS"))
+        return strongest(whole).unique("LOCUS", keep="first", maintain_order=True)
+
+    def named(self, groups: pl.DataFrame) -> pl.DataFrame:
+        """With a NAME for each row: the gene at its lead variant or nearest to it, or else that variant's ID."""
+        gene = known("GENE").str.split(",").list.first() if "GENE" in groups.columns else pl.lit(None)
+        if self.genes:
+            groups = annotate_table(groups, self.genes, source="the scores")
+            distances = pl.col("DISTANCE").str.split(",").cast(pl.List(pl.Int64), strict=False)
+            gene = pl.col("GENE").str.split(",").list.get(distances.list.arg_min(), null_on_oob=True)
+        return groups.with_columns(NAME=pl.coalesce(gene, "ID"))
+
+    def smallest_q(self, layer: int) -> float:
+        """By the plain filter, in that layer alone and in its best draw."""
+        return float(min(q_values(draw).min(initial=1) for draw in self.selection.layers[layer].draws))
+
+    @property
+    def for_comparison(self) -> list[str]:
+        """The parts of the method under which the FDR can exceed the target."""
+        parts = []
+        for fit in self.fits:
+            method, recipe = (fit.manifest["settings"][name] for name in ("method", "recipe"))
+            if TrainSettings(method=method, recipe=recipe).for_comparison:
+                parts.append("the marginal method" if method == "marginal" else f"the {recipe} recipe")
+            if fit.plan["settings"]["generator"] == "residual":
+                parts.append("the residual generator")
+        return list(dict.fromkeys(parts))
+
+    @cached_property
+    def networks(self) -> dict[int, dict[str, np.ndarray]]:
+        """The first draw's stored arrays, by layer, for the layers that have a network."""
+        stored = (fit.scores(fit.trait_index(self.trait)).stored for fit in self.fits)
+        return {layer: arrays for layer, arrays in enumerate(stored) if "curves" in arrays}
+
+    @cached_property
+    def diagnoses(self) -> dict[int, Diagnosis]:
+        """Of the first draw, by layer, for the layers whose knockoffs are still where the fit left them."""
+        found = (_diagnose(fit, 1 / len(self.fits)) for fit in self.fits)
+        return {layer: diagnosis for layer, diagnosis in enumerate(found) if diagnosis}
+
+
+def strongest(groups: pl.DataFrame) -> pl.DataFrame:
+    return groups.sort("W", descending=True, maintain_order=True)
+
+
+def kept_members(stored: dict[str, np.ndarray]) -> np.ndarray:
+    """Which networks of an ensemble score anything."""
+    return np.any(stored["member_scores"], axis=(1, 2, 3))
+
+
+@lru_cache(maxsize=8)  # traits share their copies
+def _diagnose(fit: Fit, share: float) -> Diagnosis | None:
+    from hidemk_cli.knockoffs.diagnostics import diagnose, problems
+    from hidemk_cli.knockoffs.store import open_knockoffs
+
+    try:
+        knockoffs = open_knockoffs(fit.knockoffs_path)
+        if getattr(knockoffs.folder, "identity", None) != fit.manifest["inputs"]["knockoffs"]:
+            return None
+        total = len(knockoffs.blocks)
+        affordable = share * min(DIAGNOSED_VARIANTS, DIAGNOSED_GENOTYPES / knockoffs.sample_count)
+        count = int(np.clip(total * affordable / len(knockoffs.variants), 1, total))
+        groups = diagnose(knockoffs, blocks=[(2 * step + 1) * total // (2 * count) for step in range(count)])
+    except (ArtifactError, PermissionError):  # the folder holds genotypes, and is readable by its owner alone
+        return None
+    return Diagnosis(groups, count, total, problems(groups))

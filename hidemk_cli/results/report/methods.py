@@ -1,0 +1,181 @@
+"""A paper's methods paragraph, from the settings that were used, with its references."""
+
+from typing import Any
+
+from hidemk_cli import __version__
+from hidemk_cli.models.fit import Fit
+from hidemk_cli.results.report.canvas import counted
+from hidemk_cli.results.report.findings import Findings, kept_members
+
+HIDEMK, SCIT, MODEL_X = "Kassani et al. 2021", "He et al. 2021", "Candès et al. 2018"
+MULTIPLE, MULTILAYER, E_VALUES = "Gimenez and Zou 2019", "Katsevich and Sabatti 2019", "Ren and Barber 2024"
+REFERENCES = {
+    MODEL_X: "Candès E, Fan Y, Janson L, Lv J (2018). Panning for gold: 'model-X' knockoffs for high dimensional "
+    "controlled variable selection. J R Stat Soc B 80:551-577.",
+    MULTIPLE: "Gimenez JR, Zou J (2019). Improving the stability of the knockoff procedure: multiple simultaneous "
+    "knockoffs and entropy maximization. AISTATS.",
+    SCIT: "He Z, et al. (2021). Identification of putative causal loci in whole-genome sequencing data via knockoff "
+    "statistics. Nat Commun 12:3152.",
+    HIDEMK: "Kassani PH, Lu F, Le Guen Y, He Z (2021). Deep neural networks with controlled variable selection for "
+    "the identification of putative causal genetic variants. arXiv:2109.14719.",
+    MULTILAYER: "Katsevich E, Sabatti C (2019). Multilayer knockoff filter: controlled variable selection at multiple "
+    "resolutions. Ann Appl Stat 13:1-33.",
+    E_VALUES: "Ren Z, Barber RF (2024). Derandomised knockoffs: leveraging e-values for false discovery rate control. "
+    "J R Stat Soc B 86:122-154.",
+}
+_COMPONENT = "hidemk_PC"
+
+
+def methods(findings: Findings) -> tuple[str, list[str]]:
+    """The paragraph, and the references that it cites."""
+    if findings.fits:
+        parts = [_by_layer(findings, [part(findings, fit) for fit in findings.fits]) for part in _PARTS]
+    else:
+        parts = [f"Importance scores of {counted(len(findings.variants), 'variant')} were read from a table."]
+    parts.append(_filter(findings))
+    if findings.for_comparison:
+        parts.append(f"With {listed(findings.for_comparison)}, the FDR can exceed its target.")
+    text = " ".join(filter(None, parts))
+    return text, [reference for citation, reference in REFERENCES.items() if citation in text]
+
+
+def listed(items: list[str]) -> str:
+    return " and ".join(filter(None, (", ".join(items[:-1]), items[-1])))
+
+
+def _by_layer(findings: Findings, texts: list[str]) -> str:
+    """Once where the layers agree."""
+    if len(set(texts)) == 1:
+        return texts[0]
+    layers = findings.selection.layers
+    return " ".join(f"In layer {layer.name}, {text[0].lower()}{text[1:]}" for layer, text in zip(layers, texts) if text)
+
+
+def _trait(findings: Findings, fit: Fit) -> dict[str, Any]:
+    return fit.traits[fit.trait_index(findings.trait)]
+
+
+def _data(findings: Findings, fit: Fit) -> str:
+    trait, settings = _trait(findings, fit), fit.plan["settings"]
+    samples = counted(trait["samples"], "sample")
+    if trait["binary"]:
+        samples += f" ({counted(trait['cases'], 'case')}, {counted(trait['samples'] - trait['cases'], 'control')})"
+    rules = [f"a minor allele count of at least {max(1, settings['mac'])}"]
+    rules += [f"a minor allele frequency of at least {settings['maf']:g}"] * bool(settings["maf"])
+    rules += [f"at most {100 * settings['geno']:g}% missing calls"]
+    filled = " Missing calls were drawn from a model of the neighbouring variants."
+    return (
+        f"We analysed the {'binary' if trait['binary'] else 'quantitative'} trait {trait['name']} in {samples} with "
+        f"hidemk {fit.manifest['hidemk_version']} (seed {fit.manifest['seed']}), at "
+        f"{counted(len(findings.variants), 'variant')} with {listed(rules)}."
+    ) + filled * bool(fit.plan["counts"].get("missing calls filled in"))
+
+
+def _groups(findings: Findings, fit: Fit) -> str:
+    settings, kind = fit.plan["settings"], fit.plan["grouping"]
+    if kind == "none":
+        return "Each variant was tested on its own."
+    size = settings["groups"].partition(":")[2]
+    how = {
+        "ld": f"by {settings['linkage']}-linkage clustering of their correlations, cut at |r| = {size or 0.5}",
+        "genes": "by gene, with windows between the genes",
+        "windows": f"by windows of {size} kb",
+    }.get(kind, "from a supplied list")
+    return f"The variants were tested in {counted(fit.plan['counts']['groups'], 'group')}, formed {how}."
+
+
+def _copies(findings: Findings, fit: Fit) -> str:
+    settings = fit.plan["settings"]
+    how = {
+        "genotype": "as genotypes from a model of each variant given its correlated neighbours",
+        "residual": "as a linear fit to each variant's correlated neighbours plus permuted residuals",
+    }[settings["generator"]]
+    copies = counted(settings["copies"], "model-X knockoff copy", "model-X knockoff copies")
+    return (
+        f"We drew {copies} ({MODEL_X}) of each "
+        f"group by sequential conditional independent tuples (SCIT; {SCIT}), {how}"
+        f"{' and the covariates' * bool(fit.plan['covariates'])}"
+        f"{f', in each of {findings.draws} independent draws' * (findings.draws > 1)}."
+    )
+
+
+def _model(findings: Findings, fit: Fit) -> str:
+    settings = fit.manifest["settings"]
+    if settings["method"] != "hidemk":
+        how = {
+            "lasso": "by their absolute coefficients in one lasso regression",
+            "marginal": "one at a time, by the absolute z of a marginal score test",
+            "group-lasso": "by the penalty at which their group enters the path of a group lasso",
+        }
+        return f"Originals and copies were scored {how[settings['method']]}."
+    layers = ["a unit per variant", f"{settings['channels']} per region of {settings['kernel_size']} variants"]
+    shape = listed([*layers[: settings["depth"]], f"{settings['dense_units']} dense units"])
+    networks = (
+        f"{counted(settings['members'], 'hierarchical neural network')} ({shape}; {settings['activation']} activation)"
+    )
+    if settings["recipe"] != "default":
+        combined = {"paper": "median", "stabilized": "loss-weighted mean"}[settings["recipe"]]
+        return (
+            f"Originals and copies were scored by {'Stabilized ' * (settings['recipe'] == 'stabilized')}HiDe-MK "
+            f"({HIDEMK}), as the absolute {combined} of the mean gradients of {networks}, whose L1 weight (of "
+            f"{len(settings['l1'])}) and epochs (at most {settings['epochs']}) were chosen by "
+            f"{settings['folds']}-fold cross-validation."
+        )
+    terms = ["additive", "dominance"] + ["screened pairwise interaction"] * (settings["pair_variants"] > 1)
+    burdens = [each.plan["grouping"] in ("genes", "windows") for each in findings.fits]
+    terms += ["burden" if all(burdens) else "(for genes and windows) burden"] * any(burdens)
+    text = (
+        f"Originals and copies were fitted together by a relaxed lasso with {listed(terms)} terms, and the terms that "
+        "it screened in were scored by their posterior mean absolute effect under a sum of single effects."
+    )
+    if not settings["hierarchy"]:
+        return text
+    seen = f"up to {settings['screen']} screened regions" if settings["screen"] else "all regions"
+    return (
+        f"{text} To this was added the median gradient score of an ensemble of {networks} after HiDe-MK ({HIDEMK}), "
+        f"fitted to the residual on {seen}; a network was kept only if it predicted held-out samples better."
+    )
+
+
+def _kept(findings: Findings, fit: Fit) -> str:
+    stored = findings.networks.get(findings.fits.index(fit))
+    if stored is None or "chosen" in stored:
+        return ""
+    kept = kept_members(stored).sum()
+    verdict = f"Of the networks, {kept} {'was' if kept == 1 else 'were'} kept" if kept else "No network was kept"
+    return f"{verdict}{' in the first draw' * (findings.draws > 1)}."
+
+
+def _adjustment(findings: Findings, fit: Fit) -> str:
+    trait = _trait(findings, fit)
+    own = [name.removeprefix("hidemk_") for name in trait["covariates"] if not name.startswith(_COMPONENT)]
+    components = len(trait["covariates"]) - len(own)
+    terms = own if len(own) <= 12 else [counted(len(own), "covariate")]
+    terms += [counted(components, "principal component")] * bool(components)
+    terms += ["a random effect of family"] * bool(trait["family_variance"])
+    return f"The model adjusted for {listed(terms)}." if terms else "The model had no covariates."
+
+
+def _filter(findings: Findings) -> str:
+    selection = findings.selection
+    several = any(layer.statistics.copies > 1 for layer in selection.layers)
+    cited = f"multiple-knockoff filter ({MULTIPLE})" if several else f"knockoff filter ({MODEL_X})"
+    target = f"a target false discovery rate (FDR) of {selection.targets[0]:.3g}"
+    if findings.layered:
+        each = listed([f"{q:.3g} for layer {layer.name}" for q, layer in zip(selection.targets, selection.layers)])
+        extended = f", extended to multiple knockoffs ({MULTIPLE})," * several
+        how = f"the multilayer knockoff filter ({MULTILAYER}){extended}"
+        target = f"target false discovery rates (FDR) of {each}"
+    elif findings.draws > 1:
+        how = f"e-BH on the mean e-values of {findings.draws} draws ({E_VALUES}), each from the {cited},"
+    else:
+        how = f"the {cited}"
+    return (
+        f"A group's score was the sum of its variants', and groups were selected by {how} at {target}"
+        f"{', after division by the constant of the multilayer bound' * findings.guarantee}"
+        f"{'' if findings.fits else f', with hidemk {__version__}'}. The FDR applies to groups, not to the variants "
+        "within them."
+    )
+
+
+_PARTS = (_data, _groups, _copies, _model, _kept, _adjustment)
