@@ -15,7 +15,7 @@ from hidemk_cli.inputs.calls import DOSAGE_SCALE, MISSING, Decoder, flagged_prov
 from hidemk_cli.inputs.layout import BLANKS, column_key
 from hidemk_cli.inputs.samples import table_ids
 from hidemk_cli.inputs.tables import Table, parse_table
-from hidemk_cli.inputs.text import line_blocks, read_errors, read_lines
+from hidemk_cli.inputs.text import line_blocks, read_errors, read_lines, shown
 
 BED_SUFFIXES = (".bed", ".bim", ".fam")
 PGEN_SUFFIXES = (".pgen", ".pvar", ".psam")
@@ -147,10 +147,14 @@ class PlinkFiles:
             if dosages:
                 values = np.maximum(np.maximum(values, -1) * np.int8(DOSAGE_SCALE), np.int8(MISSING))
             if self._may_hold_dosages:
-                stored = np.empty(samples, np.float32)
+                # pgenlib trusts the unused bits of a record's last word, and writes a dosage for each that is set.
+                padded = np.zeros(samples + 64, np.float32)
+                stored = padded[:samples]
                 # A call is missing where its dosage is far from a whole number.
                 for row in np.flatnonzero(dosages | (values.min(axis=1) == MISSING)).tolist():
-                    reader.read_dosages(indices[row], stored, alleles[row])
+                    reader.read_dosages(indices[row], padded, alleles[row])
+                    if padded[samples:].any():
+                        raise InputError(f"{self.source}: damaged dosages for variant {shown(rows['ID'][row])}")
                     values[row] = np.maximum(np.floor(stored * (DOSAGE_SCALE if dosages else 1) + 0.5), MISSING)
         except RuntimeError as error:
             raise self._unreadable(error) from error

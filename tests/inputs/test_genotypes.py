@@ -285,6 +285,17 @@ def test_truncated_binary_files(convert, form, cut):
         read(**files)
 
 
+def test_a_pgen_dosage_for_an_eighth_sample_of_six(write):
+    header = "6c1b10 01000000 06000000 44 1600000000000000 60 07"
+    write("#IID\n" + "\n".join("abcdef"), "set.psam")
+    write("#CHROM POS ID REF ALT\n1 5 v A C\n", "set.pvar")
+    files = [write(bytes.fromhex(f"{header} bc07 06 3313 0060"), "set.pgen")]
+    assert read(pfile=files)[1] == [[0, 0, 2, 2, M, 1]]
+    write(bytes.fromhex(f"{header} bc07 82 3313 0060"), "set.pgen")
+    with pytest.raises(InputError, match="damaged dosages for variant 'v'"):
+        read(pfile=files)
+
+
 def test_files_that_do_not_go_together(vcf):
     old, new = (vcf(name=f"{build}.vcf", header=f"{HEADER}##reference={build}\n") for build in ("hg19", "hg38"))
     with pytest.raises(InputError, match=r"different builds: .* is GRCh37, .* is GRCh38"):
