@@ -19,7 +19,7 @@ from hidemk_cli.runtime import log
 # Okabe and Ito's colours, which stay apart under colour blindness.
 FOUND, BLUE, GREEN, AMBER, PINK, SKY = "#d55e00", "#0072b2", "#009e73", "#e69f00", "#cc79a7", "#56b4e9"
 INK, DARK, GREY, PALE = "#1f2933", "#62707e", "#a9b4bf", "#eef1f4"
-WIDTH, LEFT, RIGHT, BOTTOM = 7.2, 0.62, 0.15, 0.45  # inches; the width is a journal's two columns
+WIDTH, LEFT, RIGHT, BOTTOM = 7.2, 0.72, 0.15, 0.45  # inches; the width is a journal's two columns
 SMALL = 7  # points
 LETTER = 0.63 * SMALL / 72  # the width of a small letter, in inches
 VECTOR_POINTS = 600  # more dots than this are drawn as an image inside an SVG or PDF
@@ -108,7 +108,9 @@ def dots(axes: Axes, x: np.ndarray, y: np.ndarray, colour: str, size: float, **s
         across, up = (np.round((v - v.min()) / (np.ptp(v) or 1) * 1500) for v in (x, np.sqrt(np.abs(y))))
         kept = np.unique(across * 2000 + up, return_index=True)[1]
         x, y = x[kept], y[kept]
-    style = {"marker": "o", "mew": 0, "clip_on": False, "rasterized": len(x) > VECTOR_POINTS, **style}
+    if len(x) > VECTOR_POINTS:
+        style |= {"mew": 0, "rasterized": True}
+    style = {"marker": "o", "mew": 0, "clip_on": False, **style}
     if len(x):
         axes.plot(x, y, linestyle="", color=colour, markersize=size, **style)
 
@@ -116,7 +118,11 @@ def dots(axes: Axes, x: np.ndarray, y: np.ndarray, colour: str, size: float, **s
 def root_scale(axes: Axes, axis: str, top: float) -> None:
     """A square-root scale for `x` or `y`, from 0 to `top`."""
     steps = np.outer(10.0 ** (np.floor(np.log10(top)) + np.arange(-2, 1)), [1, 2, 5]).ravel()
-    ticks = [0, *steps[(steps > top / (30 if axis == "x" else 80)) & (steps <= top)]]
+    room = (0.2 if axis == "x" else 0.09) * np.sqrt(top)
+    ticks = [0.0]
+    for step in steps[steps <= top]:
+        if np.sqrt(step) - np.sqrt(ticks[-1]) >= room:
+            ticks.append(step)
     getattr(axes, f"set_{axis}scale")(
         "function", functions=(lambda v: np.sign(v) * np.sqrt(np.abs(v)), lambda v: v * abs(v))
     )

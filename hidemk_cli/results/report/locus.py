@@ -70,7 +70,7 @@ class CloseUps:
         names = [f"W, {label(layer.name, 10)}" if findings.layered else "W" for layer in findings.selection.layers]
         for axes, name in zip(self.axes, ["\N{MINUS SIGN}log₁₀ P" if self.has_p else "Score", *names, "Genes"]):
             axes.set_ylabel(name)
-            axes.yaxis.set_label_coords(-0.06, 0.5)
+            axes.yaxis.set_label_coords(-0.078, 0.5)
             axes.yaxis.set_major_locator(MaxNLocator(3, steps=[1, 2, 5, 10]))
             axes.xaxis.set_visible(axes is self.axes[-1])
         self.axes[-1].xaxis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10]))

@@ -13,7 +13,7 @@ from hidemk_cli.selection.knockoff_filter import threshold
 
 OTHER_TARGETS = {0.05: (0, (6, 2, 1, 2)), 0.1: (0, (2, 2)), 0.2: (0, (1, 1.5))}  # with their dashes
 TARGET_DASHES = (0, (5, 2.5))
-MOST_LABELS = 20
+MOST_LABELS, LABELS_PER_LOCUS = 12, 2
 TOWERING = 15  # a peak of this many times the weakest discovery calls for a square-root axis
 
 
@@ -44,8 +44,10 @@ def manhattan(findings: Findings) -> Drawing:
     )
     if findings.draws > 1:
         caption += f"W comes from the mean scores of {findings.draws} draws; e-values select, so it has no threshold."
+    elif not findings.groups[0]["W"].sum():
+        caption += "No original scores above its copies."
     elif not findings.selection.selected.any():
-        caption += "No threshold on W meets the target FDR, so a named group is only the highest."
+        caption += "No threshold on W meets the target FDR: the highest group is named, but is not a discovery."
     elif findings.layered:
         caption += "A discovery must hold a variant that passes the dashed threshold in every layer."
     else:
@@ -58,7 +60,7 @@ def target_line(axes: Axes, findings: Findings, layer: int) -> list[Line2D]:
     cut, target = findings.selection.thresholds[layer], findings.selection.targets[layer]
     if findings.draws > 1 or not np.isfinite(cut):
         return []
-    return [axes.axhline(cut, color=INK, linewidth=0.7, linestyle=TARGET_DASHES, label=f"FDR {target:.3g}")]
+    return [axes.axhline(cut, color=INK, linewidth=0.7, zorder=3, linestyle=TARGET_DASHES, label=f"FDR {target:.3g}")]
 
 
 def _threshold_lines(axes: Axes, findings: Findings, layer: int) -> list[Line2D]:
@@ -72,7 +74,9 @@ def _threshold_lines(axes: Axes, findings: Findings, layer: int) -> list[Line2D]
         if same := [line for line in lines if np.asarray(line.get_ydata())[0] == cut]:
             same[0].set_label(f"{same[0].get_label()}, {target:g}")
         else:
-            lines.append(axes.axhline(cut, color=canvas.BLUE, linewidth=0.7, linestyle=dashes, label=f"FDR {target:g}"))
+            lines.append(
+                axes.axhline(cut, color=canvas.BLUE, linewidth=0.7, zorder=3, linestyle=dashes, label=f"FDR {target:g}")
+            )
     return sorted(lines, key=lambda line: -np.asarray(line.get_ydata())[0])
 
 
@@ -80,8 +84,10 @@ def _lay_out(variants: pl.DataFrame) -> pl.DataFrame:
     """Each contig's LEFT and WIDTH on the axis, and the SHIFT from a position to it; all in Mb."""
     contigs = variants.group_by("CONTIG", maintain_order=True).agg(FIRST=pl.min("POS") / 1e6, LAST=pl.max("POS") / 1e6)
     span = pl.col("LAST") - pl.col("FIRST")
-    margin = span.sum().clip(1e-3) * min(0.015, 0.06 / len(contigs))
-    contigs = contigs.with_row_index("RANK").with_columns(WIDTH=span + 2 * margin, START=pl.col("FIRST") - margin)
+    total = span.sum().clip(1e-3)
+    # A short contig is widened until its name fits.
+    width = pl.max_horizontal(span + total * min(0.03, 0.12 / len(contigs)), total * min(0.036, 0.8 / len(contigs)))
+    contigs = contigs.with_row_index("RANK").with_columns(WIDTH=width, START=pl.col("FIRST") - (width - span) / 2)
     left = pl.first("START") + pl.col("WIDTH").cum_sum() - pl.col("WIDTH")
     return contigs.with_columns(LEFT=left, SHIFT=left - pl.col("START"))
 
@@ -111,19 +117,19 @@ def _genome_axis(axes: Axes, contigs: pl.DataFrame, last: bool) -> None:
 def _w_axis(axes: Axes, w: np.ndarray, found: np.ndarray) -> None:
     top = w.max() or 1
     if top > TOWERING * found[found > 0].min(initial=np.inf):
-        canvas.root_scale(axes, "y", 1.25 * top)
+        canvas.root_scale(axes, "y", 1.35 * top)
         axes.set_ylabel("W (square-root scale)")
     else:
         axes.set(ylim=(0, 1.12 * top), ylabel="W")
 
 
 def _peaks(findings: Findings) -> pl.DataFrame:
-    """The groups to name: the best of each locus, then the other discoveries; with none, the highest group."""
+    """The groups to name: the strongest discoveries, a few from each locus; with none, the highest group."""
     columns = ("CONTIG", "POS", "W", "NAME")
     if findings.loci.is_empty():
         return findings.named(strongest(findings.groups[0].filter(pl.col("W") > 0)).head(1)).select(columns)
-    ranked = pl.concat(table.select(columns) for table in (findings.loci, strongest(findings.discoveries)))
-    return ranked.unique("NAME", keep="first", maintain_order=True).head(MOST_LABELS)
+    ranked = strongest(findings.discoveries).unique(["LOCUS", "NAME"], keep="first", maintain_order=True)
+    return ranked.filter(pl.int_range(pl.len()).over("LOCUS") < LABELS_PER_LOCUS).head(MOST_LABELS).select(columns)
 
 
 def _name_peaks(axes: Axes, peaks: pl.DataFrame, found: pl.DataFrame) -> None:
@@ -139,8 +145,10 @@ def _name_peaks(axes: Axes, peaks: pl.DataFrame, found: pl.DataFrame) -> None:
         side = half + 0.05
         for right, up in ((0, 0.1), (side, 0.03), (-side, 0.03), (0, 0.24), (side, 0.18), (-side, 0.18), (0, 0.38)):
             box = Bbox.from_extents(x + right - half, y + up - 0.055, x + right + half, y + up + 0.055)
-            if frame.contains(*box.min) and frame.contains(*box.max) and not box.count_overlaps(taken):
-                taken.append(box)
+            needed = [box, Bbox.from_extents(x - 0.01, y + 0.07, x + 0.01, y + up)] if up > 0.1 else [box]
+            inside = frame.contains(*box.min) and frame.contains(*box.max)
+            if inside and not any(part.count_overlaps(taken) for part in needed):
+                taken += needed
                 leader = {"arrowstyle": "-", "color": DARK, "linewidth": 0.5, "shrinkA": 0, "shrinkB": 3}
                 axes.annotate(
                     text,

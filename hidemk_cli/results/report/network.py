@@ -56,6 +56,7 @@ def agreement(findings: Findings) -> Drawing:
         names = findings.fits[layer].variants["ID"].gather(stored["regions"][real][top])
         spread.set_yticks(places, [label(name, 16) for name in names])
         spread.set(ylim=(len(top) - 0.4, -0.6), xlabel="Network's score of the original")
+        spread.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
         box = spread.get_position()
         spread.set_position((box.x0 + 0.1, box.y0, box.width - 0.1, box.height))
         canvas.legend_above(spread, [key("One network", BLUE), key("Median", INK, marker="|", mew=1.2, markersize=8)])

@@ -2,6 +2,7 @@
 
 import numpy as np
 import polars as pl
+from matplotlib.ticker import MaxNLocator
 
 from hidemk_cli.results.report import canvas
 from hidemk_cli.results.report.canvas import DARK, FOUND, GREY, INK, PALE, Drawing, dots, key, label
@@ -19,18 +20,19 @@ def scores(findings: Findings) -> Drawing:
     names = [label(name, 28) for name in best.select(both).to_series()]
     values = layer.scores[layer.groups[[layer.variants["GROUP"].index_of(group) or 0 for group in best["GROUP"]]]]
     left = 0.25 + canvas.LETTER * max(map(len, names))
-    figure, ((rows, cloud),) = canvas.grid([max(2.3, 0.125 * len(best))], (1.25, 1), left=left)
+    figure, ((rows, cloud),) = canvas.grid([max(2.3, 0.125 * len(best))], (1.25, 1), left=left, between=0.85)
 
     places, copies, chosen = np.arange(len(best)), layer.statistics.copies, best["SELECTED"].to_numpy()
     rows.hlines(places, 0, values.max(axis=1), color=PALE, linewidth=2.5, zorder=0)
     dots(rows, values[:, 1:].ravel(), np.repeat(places, copies), DARK, 6, marker="|", mew=0.9, zorder=3)
     for mask, colour in ((chosen, FOUND), (~chosen, INK)):
         dots(rows, values[mask, 0], places[mask], colour, 5)
+    rows.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     rows.set_yticks(places, names)
     rows.tick_params(axis="y", length=0)
     rows.spines["left"].set_visible(False)
     top = 1.05 * (layer.scores.max() or 1)
-    rows.set(xlim=(-top / 50, top), ylim=(max(len(best), FEWEST_ROWS / 2) - 0.4, -0.6), xlabel="Group's score")
+    rows.set(xlim=(-top / 50, top), ylim=(len(best) - 0.4, -0.6), xlabel="Group's score")
     keys = [key("Original, selected", FOUND)] * bool(chosen.any()) + [key("Original", INK)] * (not chosen.all())
     canvas.legend_above(rows, [*keys, key("Copy", DARK, marker="|", mew=0.9, markersize=6)])
 
