@@ -63,10 +63,12 @@ def _data(findings: Findings, fit: Fit) -> str:
     rules = [f"a minor allele count of at least {max(1, settings['mac'])}"]
     rules += [f"a minor allele frequency of at least {settings['maf']:g}"] * bool(settings["maf"])
     rules += [f"at most {100 * settings['geno']:g}% missing calls"]
+    drawn, fitted = fit.manifest["knockoffs"]["seed"], fit.manifest["seed"]
+    seeds = f"seed {drawn}" if drawn == fitted else f"seed {drawn} for the knockoffs and {fitted} for the model"
     filled = " Missing calls were drawn from a model of the neighbouring variants."
     return (
         f"We analysed the {'binary' if trait['binary'] else 'quantitative'} trait {trait['name']} in {samples} with "
-        f"hidemk {fit.manifest['hidemk_version']} (seed {fit.manifest['seed']}), at "
+        f"hidemk {fit.manifest['hidemk_version']} ({seeds}), at "
         f"{counted(len(findings.variants), 'variant')} with {listed(rules)}."
     ) + filled * bool(fit.plan["counts"].get("missing calls filled in"))
 
