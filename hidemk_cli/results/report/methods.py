@@ -124,8 +124,8 @@ def _model(findings: Findings, fit: Fit) -> str:
             f"{settings['folds']}-fold cross-validation."
         )
     terms = ["additive", "dominance"] + ["screened pairwise interaction"] * (settings["pair_variants"] > 1)
-    burdens = [each.plan["grouping"] in ("genes", "windows") for each in findings.fits]
-    terms += ["burden" if all(burdens) else "(for genes and windows) burden"] * any(burdens)
+    burdens = [each.plan["grouping"] not in ("ld", "none") for each in findings.fits]
+    terms += ["burden" if all(burdens) else "(for genes, windows or supplied groups) burden"] * any(burdens)
     text = (
         f"Originals and copies were fitted together by a relaxed lasso with {listed(terms)} terms, and the terms that "
         "it screened in were scored by their posterior mean absolute effect under a sum of single effects."
