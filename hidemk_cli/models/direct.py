@@ -1,5 +1,6 @@
-"""The direct path: a relaxed lasso on additive, burden, dominance and pair terms that the residual calls for."""
+"""The direct path: a relaxed lasso on additive, burden, dominance and product terms, then their posterior."""
 
+from collections.abc import Callable
 from statistics import NormalDist
 
 import numpy as np
@@ -10,7 +11,8 @@ from hidemk_cli.models.effects import Effect
 from hidemk_cli.models.lasso import MAX_TERMS, Lasso
 from hidemk_cli.models.marginal import Marginal
 from hidemk_cli.models.pairs import PairScreen
-from hidemk_cli.models.posterior import sample_effects
+from hidemk_cli.models.posterior import Posterior, sample_effects
+from hidemk_cli.models.rivals import rivals
 from hidemk_cli.models.response import Response
 from hidemk_cli.models.terms import Term, Terms
 from hidemk_cli.runtime import log
@@ -21,13 +23,20 @@ DOMINANCE_PENALTY, PAIR_PENALTY = 3.0, 4.0
 RIVALLED = 3.5  # effects from this z have their rivals sought
 NEGLIGIBLE = 0.01
 FIRM = 3.0  # a group's score from which its terms stay in place under the network
-_ROUNDS, _PER_ROUND, _PAIR_SCANS = 12, 1024, 3
+_ROUNDS, _PER_ROUND, _PAIR_SCANS, _RIVAL_ROUNDS = 12, 1024, 3, 3
+_LINKED = 50  # variants
 _NEAR = 0.93  # terms this close to their penalty join the working set early, which saves passes
 
 
 def chance_threshold(allowed: float, among: float) -> float:
     """The |z| that `allowed` of `among` null statistics pass."""
     return -NormalDist().inv_cdf(min(allowed / among, 1) / 2)
+
+
+def _entangled(term: Term, other: Term) -> bool:
+    """Whether `other` lies wholly beside the factors of the product `term`."""
+    near = all(any(abs(row - own) < _LINKED for own, _ in term.factors) for row, _ in other.factors)
+    return near and term.effect == Effect.INTERACTION and other.effect in (Effect.INTERACTION, Effect.DOMINANCE)
 
 
 class DirectPath:
@@ -38,7 +47,6 @@ class DirectPath:
         self.terms: list[Term] = []
         self._full_penalties = np.empty(0)
         self._sizes: np.ndarray | None = None
-        self._rivalled: set[Term] = set()
         tests = max(1, int(marginal.usable.sum())) * columns.width
         self.penalty = max(settings.penalty, chance_threshold(min(NULL_COLUMNS, response.count / 4), tests))
         self._additive_penalties = np.full(len(columns), self.penalty)
@@ -62,7 +70,7 @@ class DirectPath:
                 # At first one column speaks for a group: a strong effect has more proxies than are worth a place.
                 best = self.catalogue.best(effect, ratio - _NEAR, each_slot=bool(self.terms))
                 wanted += [term for term in best if term not in known][:_PER_ROUND]
-            if not any(ratios[term.effect][term.row, term.slot] > 1.005 for term in wanted) or not self._admit(wanted):
+            if not any(ratios[term.effect][term.factors[0]] > 1.005 for term in wanted) or not self._admit(wanted):
                 return
             linear = (yield self.lasso.state.residual[None])[0, 0]
 
@@ -91,25 +99,29 @@ class DirectPath:
     def _weigh(self, rng: np.random.Generator) -> None:
         """Replaces the lasso's sizes by the posterior's, once each effect's rivals are in the working set too."""
         lasso = self.lasso
-        for last in (False, False, True):
+        rivalled: set[Term] = set()
+
+        def draw(quick: bool) -> tuple[Posterior, np.ndarray]:
             correlation, z, units = lasso.quadratic()
             effects = 10 + int((np.abs(lasso.z) > 1).sum() * 1.5)
-            posterior = sample_effects(
-                correlation, z, self.catalogue.priors(self.terms) * (units > 0), effects, rng, quick=not last
-            )
-            if last:
-                break
-            coefficients = posterior.sample * units
-            genetic, wanted = lasso.genetic(coefficients), []
+            return sample_effects(correlation, z, self.catalogue.priors(self.terms) * (units > 0), effects, rng, quick=quick), units
+
+        for _ in range(_RIVAL_ROUNDS):
+            posterior, units = draw(quick=True)
+            present, wanted = np.flatnonzero(posterior.sample), []
+            genetic = lasso.genetic(posterior.sample * units)
             for index in np.flatnonzero(np.abs(posterior.sample) > RIVALLED):
-                term = self.terms[index]
-                if term.effect <= Effect.DOMINANCE and term not in self._rivalled:
-                    own = lasso.genetic(coefficients * (np.arange(len(lasso)) == index))
-                    rivals = self.catalogue.rivals(term, self.response.profile(genetic - own, lasso.state), lasso.noise)
-                    self._rivalled.update([term, *rivals[:4]])
-                    wanted += rivals
-            self._admit(list(dict.fromkeys(wanted)))
-        self._sizes = np.where(posterior.size > NEGLIGIBLE, posterior.size, 0)
+                if (term := self.terms[index]).effect != Effect.BURDEN and term not in rivalled:
+                    # Several products of linked variants may each hold a part of one effect.
+                    parts = [other for other in present if other == index or _entangled(term, self.terms[other])]
+                    own = lasso.genetic(posterior.sample * units * np.isin(np.arange(len(lasso)), parts))
+                    found = rivals(self.catalogue, term, self.response.profile(genetic - own, lasso.state), lasso.noise)
+                    rivalled.update([term, *found[:4]])
+                    wanted += found
+            if not self._admit(list(dict.fromkeys(wanted))):
+                break
+        sizes = draw(quick=False)[0].size
+        self._sizes = np.where(sizes > NEGLIGIBLE, sizes, 0)
 
     def _admit(self, wanted: list[Term]) -> bool:
         known = set(self.terms)
@@ -123,7 +135,7 @@ class DirectPath:
             Effect.INTERACTION: PAIR_PENALTY,
             Effect.BURDEN: self.penalty,
         }
-        penalties = np.array([fixed.get(term.effect) or self._additive_penalties[term.row] for term in wanted])
+        penalties = np.array([fixed.get(term.effect) or self._additive_penalties[term.factors[0][0]] for term in wanted])
         self.terms += wanted
         self._full_penalties = np.append(self._full_penalties, penalties)
         self.lasso.add(self.catalogue.values(wanted), penalties)
@@ -140,19 +152,10 @@ class DirectPath:
         return self.catalogue.credit(self.terms, self.sizes)
 
     def _group_scores(self) -> np.ndarray:
-        """For each term, its group's score in its slot; for a pair, the smaller of its two."""
-        groups = self.columns.groups
-        totals = np.stack(
-            [
-                np.bincount(groups, column)
-                for column in self.catalogue.credit(self.terms, np.abs(self.lasso.z)).sum(axis=0).T
-            ],
-            axis=1,
-        )
-        _, rows, slots, other_rows, other_slots, _ = np.array(self.terms, np.int64).reshape(-1, 6).T
-        return np.minimum(
-            totals[groups[rows], slots], np.where(other_rows < 0, np.inf, totals[groups[other_rows], other_slots])
-        )
+        """For each term, the lasso's score of its group in its slot; for a product, the least of its factors'."""
+        groups, scores = self.columns.groups, self.catalogue.credit(self.terms, np.abs(self.lasso.z)).sum(axis=0)
+        totals = np.stack([np.bincount(groups, column) for column in scores.T], axis=1)
+        return np.array([min(totals[groups[row], slot] for row, slot in term.factors) for term in self.terms])
 
     def _relax(self) -> None:
         """Lifts the penalty from strong effects: what it leaves of them, imperfect copies would lose to proxies."""
@@ -160,11 +163,11 @@ class DirectPath:
         self.lasso.penalties = self._full_penalties * np.where(self.lasso.coefficients != 0, factors, 1)
         self.lasso.solve()
 
-    def firm_predictor(self) -> np.ndarray:
+    def firm_predictor(self, left_out: Callable[[Term], bool] = lambda _: False) -> np.ndarray:
         """The linear predictor without the weak terms, which fit the network's validation samples by chance alone."""
         lasso = self.lasso
         saved = lasso.coefficients, lasso.penalties, lasso.state
-        firm = (self._group_scores() >= FIRM) & (lasso.coefficients != 0)
+        firm = (self._group_scores() >= FIRM) & (lasso.coefficients != 0) & ~np.array([*map(left_out, self.terms)], bool)
         lasso.coefficients, lasso.penalties = lasso.coefficients * firm, np.where(firm, 0.1, 1e9)
         lasso.state = self.response.profile(lasso.genetic(lasso.coefficients), lasso.state)
         lasso.solve(update_noise=False)

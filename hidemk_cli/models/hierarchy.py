@@ -6,7 +6,10 @@ import numpy as np
 import torch
 
 from hidemk_cli.config import TrainSettings
+from hidemk_cli.models.columns import Columns
 from hidemk_cli.models.direct import DirectPath
+from hidemk_cli.models.effects import Effect
+from hidemk_cli.models.terms import Term
 from hidemk_cli.models.network import Network
 from hidemk_cli.models.tiles import PADDING, deal, make_regions
 from hidemk_cli.models.trainer import Checkpoints, Plan, Trainer
@@ -16,6 +19,7 @@ WEIGHT_DECAY = 0.1
 LEAST_GAIN = 4.0  # in held-out deviance, for a member to keep anything
 PATIENCE = 4
 START = 0.2
+LATER=0.5
 BOOST = 0.1
 OUTPUT = 0.1
 
@@ -33,19 +37,35 @@ def by_variant(values: np.ndarray, regions: np.ndarray, variants: int) -> np.nda
     return spread
 
 
-def screen_regions(regions: np.ndarray, evidence: np.ndarray, most: int) -> np.ndarray:
-    """The `most` regions with the highest sums of `evidence` (variants, slots), in which every slot counts alike."""
-    totals = np.append(evidence.sum(axis=1), 0)[regions].sum(axis=1)
-    return regions[np.sort(np.argsort(-totals, kind="stable")[: most or None])]
+def screen_regions(columns: Columns, usable: np.ndarray, evidence: np.ndarray, size: int, most: int) -> np.ndarray:
+    """Up to `most` regions, each centred on the strongest cluster of `evidence` (variants,) that is still uncovered."""
+    regions = make_regions(columns, usable, size)
+    if not most or len(regions) <= most:
+        return regions
+    regions, free = np.full((most, size), PADDING), np.flatnonzero(usable)
+    taper = 1 - np.linspace(-0.7, 0.7, size) ** 4
+    for region in regions:
+        centre = np.convolve(evidence[free], taper)[size // 2 :][: len(free)].argmax()
+        near = np.arange(max(0, centre - size), min(len(free), centre + size + 1))
+        near = near[columns.chromosomes[free[near]] == columns.chromosomes[free[centre]]]
+        near = np.sort(near[np.argsort(np.abs(free[near] - free[centre]), kind="stable")[:size]])
+        region[: len(near)], free = free[near], np.delete(free, near)
+    return regions[np.argsort(regions[:, 0])]
 
 
 def fit_hierarchy(direct: DirectPath, settings: TrainSettings, seed: int, checkpoints: Checkpoints | None) -> Ensemble:
     columns, response, marginal = direct.columns, direct.response, direct.marginal
     scores = direct.scores().sum(axis=0)
-    regions = make_regions(columns, marginal.usable, settings.kernel_size)
-    regions = screen_regions(regions, scores**2 + 1e-3 * direct.leftover**2, settings.screen)
+    evidence = scores.sum(axis=1) + 1e-3 * np.square(direct.leftover).sum(axis=1)
+    regions = screen_regions(columns, marginal.usable, evidence, settings.kernel_size, settings.screen)
     rng = random_stream(seed, "hierarchy")
-    data = deal(columns, response, regions, direct.firm_predictor(), settings.folds, rng)
+    seen = set(regions.ravel().tolist())
+
+    def for_network(term: Term) -> bool:
+        first, last = term.factors[0][0], term.factors[-1][0]
+        return term.effect != Effect.BURDEN and first in seen and last in seen and last - first < settings.kernel_size
+
+    data = deal(columns, response, regions, direct.firm_predictor(for_network), settings.folds, rng, direct.firm_predictor())
 
     means = marginal.counts / response.count
     sds = np.sqrt(np.maximum(marginal.squares / response.count - means**2, 0))
@@ -74,7 +94,7 @@ def fit_hierarchy(direct: DirectPath, settings: TrainSettings, seed: int, checkp
         return best[-1] > best[-2], len(losses) > settings.min_epochs and recent < 1 + 0.03 * best[-1].mean()
 
     l1 = np.resize(np.repeat(settings.l1, settings.folds), settings.members)
-    trainer = Trainer(network, Plan("hierarchy", l1, validate=True, proximal=True, weight_decay=WEIGHT_DECAY), seed)
+    trainer = Trainer(network, Plan("hierarchy", l1, validate=True, proximal=True, weight_decay=WEIGHT_DECAY, later_l1=LATER), seed)
     trainer.run(settings.epochs, rule, checkpoints)
     kept = gains(trainer.losses).max(axis=0) > LEAST_GAIN
     members = np.zeros((settings.members, *network.scales.shape), np.float32)

@@ -118,16 +118,14 @@ def _finish(
 
 
 def _described(direct: DirectPath) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """Each original's strongest partner, and the terms that are not 0, with stored columns in place of slots."""
-    held, z = direct.columns.held, direct.sizes
-    order = np.flatnonzero(z)[np.argsort(z[z != 0], kind="stable")]
-    terms = np.array(direct.terms, np.int64).reshape(-1, 6)[order]
-    pairs = terms[:, 0] == Effect.INTERACTION
-    terms[:, 2], terms[pairs, 4] = held[terms[:, 1], terms[:, 2]], held[terms[pairs, 3], terms[pairs, 4]]
-    partner = np.full(len(held), -1)
-    for _, row, column, other_row, other_column, _ in terms[pairs]:
-        if column == 0:
-            partner[row] = other_row
-        if other_column == 0:
-            partner[other_row] = row
-    return partner, {"terms": terms, "sizes": z[order], "penalty": np.array(direct.penalty)}
+    """Each original's strongest partner, and the terms that count, with stored columns in place of slots."""
+    held, sizes = direct.columns.held, direct.sizes
+    order = np.flatnonzero(sizes)[np.argsort(sizes[sizes != 0], kind="stable")]
+    partner, terms = np.full(len(held), -1), np.full((len(order), 8), -1)
+    for record, term in zip(terms, (direct.terms[index] for index in order)):
+        factors = [(row, held[row, slot]) for row, slot in term.factors]
+        record[: 2 + 2 * len(factors)] = term.effect, term.call, *np.ravel(factors)
+        for (row, column), (other, _) in zip(factors, factors[1:] + factors[:1]):
+            if column == 0 and other != row:
+                partner[row] = other
+    return partner, {"terms": terms, "sizes": sizes[order], "penalty": np.array(direct.penalty)}

@@ -13,7 +13,7 @@ import torch
 
 from hidemk_cli.config import TrainSettings
 from hidemk_cli.limits import require_memory
-from hidemk_cli.models.fused import FusedLayers, Observer
+from hidemk_cli.models.fused import Dropout, FusedHierarchy, Observer
 from hidemk_cli.models.tiles import Tiles
 from hidemk_cli.simd import LANES
 
@@ -24,8 +24,6 @@ ACTIVATE: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
     "tanh": torch.tanh,
     "linear": lambda values: values,
 }
-# Factors of 0 or 1 / (1 - rate), and for each (member, tile) where its (variants, 64) of them start.
-Dropout = tuple[torch.Tensor, np.ndarray]
 
 
 def _batch(genotypes: torch.Tensor, tiles: np.ndarray, device: torch.device) -> torch.Tensor:
@@ -51,31 +49,27 @@ def _dense(weights: torch.Tensor, inputs: torch.Tensor) -> torch.Tensor:
     return torch.baddbmm(weights[..., -1:], weights[..., :-1], inputs)
 
 
-def variant_layer(
-    first: torch.Tensor,
-    genotypes: torch.Tensor,
-    tiles: np.ndarray,
-    activation: str,
-    dropout: Dropout | None,
-    observer: Observer | None,
+def plain_hierarchy(
+    inputs: torch.Tensor, activation: str, dropout: Dropout | None, observer: Observer | None, *weights: torch.Tensor
 ) -> torch.Tensor:
-    """first: (members, regions, size, slots + 1). Gives (members, regions, size, samples)."""
-    totals = torch.einsum("mrvs,rvsn->mrvn", first[..., :-1], _batch(genotypes, tiles, first.device)) + first[..., -1:]
-    return _dropped(ACTIVATE[activation](_watched(totals, observer)), dropout)
-
-
-def local_layers(
-    first: torch.Tensor,
-    second: torch.Tensor,
-    genotypes: torch.Tensor,
-    tiles: np.ndarray,
-    activation: str,
-    dropout: Dropout | None,
-    observer: Observer | None,
-) -> torch.Tensor:
-    """second: (members, regions, channels, size + 1). Gives (members, regions x channels, samples)."""
-    units = variant_layer(first, genotypes, tiles, activation, dropout, observer)
-    return ACTIVATE[activation](second[..., :-1] @ units + second[..., -1:]).flatten(1, 2)
+    """(members, samples), from inputs (regions, size, slots, samples). A layer is local where its weights have an axis
+    for regions. `observer` watches the first layer's units or, if that layer is dense, the inputs."""
+    first, second, dense, output = weights
+    activate = ACTIVATE[activation]
+    if first.dim() == 4:
+        totals = _watched(torch.einsum("mrvs,rvsn->mrvn", first[..., :-1], inputs) + first[..., -1:], observer)
+    else:
+        inputs = inputs.expand(len(first), *inputs.shape)
+        totals = _dense(
+            first,
+            _watched(inputs.clone().requires_grad_(), observer).flatten(1, 3) if observer else inputs.flatten(1, 3),
+        )
+    units = _dropped(activate(totals), dropout)
+    if second.dim() == 4:
+        channels = (second[..., :-1] @ units + second[..., -1:]).flatten(1, 2)
+    else:
+        channels = _dense(second, units.flatten(1, -2))
+    return _dense(output, activate(_dense(dense, activate(channels))))[:, 0]
 
 
 class Network(torch.nn.Module):
@@ -103,7 +97,7 @@ class Network(torch.nn.Module):
         self.sizes = [math.prod(shape) for shape in self.shapes.values()]
         require_memory(28 * members * sum(self.sizes), f"training {members} networks of {sum(self.sizes):,} weights")
         self.weights = torch.nn.Parameter(torch.zeros((members, sum(self.sizes)), device=device))
-        self.fused = device.type == "cpu"
+        self.fused = device.type == "cpu" and settings.depth == 2
 
     def layers(self, flat: torch.Tensor) -> dict[str, torch.Tensor]:
         return {
@@ -128,25 +122,20 @@ class Network(torch.nn.Module):
         dropout: Dropout | None = None,
         observer: Observer | None = None,
     ) -> torch.Tensor:
-        """The linear predictor, (members, samples). At depth 0, `observer` watches the inputs themselves."""
-        data, activation = self.data, self.settings.activation
-        layers, activate = self.layers(self.weights[members]), ACTIVATE[activation]
-        first, second = layers["first"], layers["second"]
-        if self.settings.depth == 0:
-            inputs = (_batch(data.genotypes, tiles, first.device) - self.centres[..., None]) * self.scales[..., None]
-            inputs = inputs.expand(len(first), *inputs.shape)
-            inputs = _watched(inputs.clone().requires_grad_(), observer) if observer else inputs
-            hidden = activate(_dense(second, _dropped(activate(_dense(first, inputs.flatten(1, 3))), dropout)))
-        else:
+        """The linear predictor, (members, samples)."""
+        data, layers = self.data, self.layers(self.weights[members])
+        first, second, dense, output, linear = layers.values()
+        if self.settings.depth:  # scaling the weights leaves the genotypes as int8
             scaled = first[..., :-1] * self.scales
             first = torch.cat([scaled, first[..., -1:] - (scaled * self.centres).sum(-1, keepdim=True)], dim=-1)
-            rest = (data.genotypes, tiles, activation, dropout, observer)
-            if self.settings.depth == 1:
-                hidden = activate(_dense(second, variant_layer(first, *rest).flatten(1, 2)))
-            else:
-                hidden = FusedLayers.apply(first, second, *rest) if self.fused else local_layers(first, second, *rest)
-        hierarchy = _dense(layers["output"], activate(_dense(layers["dense"], hidden)))[:, 0]
-        return layers["covariates"] @ data.covariates[:, tiles].flatten(1) + data.offset[tiles].flatten() + hierarchy
+        arguments = (self.settings.activation, dropout, observer, first, second, dense, output)
+        if self.fused:
+            hierarchy = FusedHierarchy.apply(data.genotypes, tiles, *arguments)
+        else:
+            inputs = _batch(data.genotypes, tiles, first.device)
+            inputs = inputs if self.settings.depth else (inputs - self.centres[..., None]) * self.scales[..., None]
+            hierarchy = plain_hierarchy(inputs, *arguments)
+        return linear @ data.covariates[:, tiles].flatten(1) + data.offset[tiles].flatten() + hierarchy
 
     def input_gradients(self, *, of_mean: bool = False) -> tuple[np.ndarray, np.ndarray]:
         """The mean and the mean square over samples, each (members, regions, size, slots), of the gradient of the

@@ -1,4 +1,4 @@
-"""The screen for interacting pairs: sums over slots first, then the columns of the best pairs of groups."""
+"""The screen for interacting pairs: sums over slots first, then the columns of each best pair of groups' leaders."""
 
 import numpy as np
 
@@ -10,10 +10,8 @@ from hidemk_cli.models.response import State
 from hidemk_cli.models.terms import Term
 
 GROUP_PAIRS = 40
-THRESHOLD = 5.0
-_WORTH_A_LOOK = 4.0  # on the two leading variants' columns, before their fellow members are tried
-_MEMBERS = 16
-_TERMS_PER_PAIR = 12
+THRESHOLD = 4.5
+_TERMS_PER_PAIR = 4
 _SHARED_CARRIERS = 20  # that two independent variants must be expected to have
 _VARIANCE_SAMPLES = 4096
 
@@ -22,8 +20,8 @@ class PairScreen:
     def __init__(self, columns: Columns, marginal: Marginal, samples: int, cap: int) -> None:
         self.columns = columns
         means = marginal.counts.mean(axis=1) / samples
-        self._common = np.isfinite(marginal.spread).all(axis=1) & (means**2 * samples >= _SHARED_CARRIERS)
-        rows = np.flatnonzero(self._common)
+        common = np.isfinite(marginal.spread).all(axis=1) & (means**2 * samples >= _SHARED_CARRIERS)
+        rows = np.flatnonzero(common)
         # Past the cap, each group sends its commonest variant before any sends a second, the most associated first.
         groups = columns.groups
         rows = rows[np.lexsort((-means[rows], groups[rows]))]
@@ -53,29 +51,13 @@ class PairScreen:
         first = np.sort(np.unique(groups[left] * (groups.max() + 1) + groups[right], return_index=True)[1])[
             :GROUP_PAIRS
         ]
-        terms = []
-        for one, two in zip(self.rows[left[first]], self.rows[right[first]]):
-            if self._products(np.array([one]), np.array([two]), state, _WORTH_A_LOOK * noise):
-                terms += self._products(self._fellows(one), self._fellows(two), state, THRESHOLD * noise)
-        return terms
+        pairs = zip(self.rows[left[first]].tolist(), self.rows[right[first]].tolist())
+        return [term for pair in pairs for term in self._products(*sorted(pair), state, THRESHOLD * noise)]
 
-    def _fellows(self, row: int) -> np.ndarray:
-        members = np.flatnonzero((self.columns.groups == self.columns.groups[row]) & self._common)
-        return members[np.argsort(np.abs(members - row), kind="stable")[:_MEMBERS]]
-
-    def _products(self, left: np.ndarray, right: np.ndarray, state: State, threshold: float) -> list[Term]:
-        """The best products of a column of `left` and one of `right` that pass the threshold."""
+    def _products(self, one: int, two: int, state: State, threshold: float) -> list[Term]:
+        """The best products of a column of each variant that pass the threshold."""
         width = self.columns.width
-        values = self.columns.read_all(np.append(left, right)).reshape((len(left) + len(right)) * width, -1)
-        scores = np.abs(pair_scores(values, len(left) * width, state.residual, state.weights, self.columns.device))
+        values = self.columns.read_all(np.array([one, two])).reshape(2 * width, -1)
+        scores = np.abs(pair_scores(values, width, state.residual, state.weights, self.columns.device))
         best = np.argsort(-scores, axis=None, kind="stable")[: min(_TERMS_PER_PAIR, (scores > threshold).sum())]
-        return [
-            Term(
-                Effect.INTERACTION,
-                int(left[one // width]),
-                int(one % width),
-                int(right[two // width]),
-                int(two % width),
-            )
-            for one, two in zip(*np.unravel_index(best, scores.shape))
-        ]
+        return [Term(Effect.INTERACTION, ((one, index // width), (two, index % width))) for index in best.tolist()]

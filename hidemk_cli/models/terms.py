@@ -17,17 +17,17 @@ from hidemk_cli.models.response import Response, State
 MIN_HOMOZYGOTES = 5
 # Against an additive effect: how common a dominant, an overdominant and a recessive one are taken to be, and a pair.
 DOMINANCE_PRIORS, PAIR_PRIOR = (0.05, 0.01, 0.15), 0.15
-RIVAL_REACH, MAX_RIVALS, RIVAL_LOG_ODDS = 200, 48, 7.0
+THIRD_FACTOR_PRIOR = 1e-3  # of a pair's, for each column that could join it
 BURDEN_MAF = 0.01
 BURDEN_ONLY_COUNT = 10  # where there are burden terms, variants this rare have no term of their own
 
 
+Column = tuple[int, int]  # a row and a slot
+
+
 class Term(NamedTuple):
     effect: Effect
-    row: int  # for a burden, its first member's
-    slot: int
-    other_row: int = -1
-    other_slot: int = -1
+    factors: tuple[Column, ...]  # ascending; two or three for an interaction; for a burden, its first member
     call: int = -1  # for dominance, the count of minor alleles that stands apart from the other two
 
 
@@ -47,7 +47,7 @@ class Terms:
         return -np.log10(np.where(rare, frequency, 1))
 
     @cached_property
-    def _spread(self) -> np.ndarray:
+    def spread(self) -> np.ndarray:
         burden_only = (self.burden_weights > 0) & (self.marginal.counts.mean(axis=1) < BURDEN_ONLY_COUNT + 0.5)
         return np.where(burden_only[:, None], np.inf, self.marginal.spread)
 
@@ -65,7 +65,7 @@ class Terms:
 
     def additive_scores(self, linear: np.ndarray) -> np.ndarray:
         """(variants, slots) score statistics, from the scan of a residual."""
-        return np.abs(linear) / self._spread
+        return np.abs(linear) / self.spread
 
     def burden_scores(self, linear: np.ndarray) -> np.ndarray:
         """The same for burdens, each at its first member. LD among members makes a score too high, never too low."""
@@ -83,40 +83,21 @@ class Terms:
         residuals, weights = np.stack([single + double, single, double], axis=1)
         homozygotes = (self.marginal.squares[rows] - self.marginal.counts[rows]) / 2
         fewest = np.minimum(homozygotes, self.marginal.counts[rows] - 2 * homozygotes)
-        enough = (fewest > MIN_HOMOZYGOTES - 0.5) & np.isfinite(self._spread[rows]) & (self.columns.scale == 1)
+        enough = (fewest > MIN_HOMOZYGOTES - 0.5) & np.isfinite(self.spread[rows]) & (self.columns.scale == 1)
         return enough * np.abs(residuals) / np.sqrt(np.maximum(weights * (1 - weights / weight), 1e-6))
-
-    def rivals(self, term: Term, state: State, noise: float) -> list[Term]:
-        """Nearby terms that would explain about as much as `term`, given a state without it."""
-        members = np.flatnonzero(self.columns.groups == self.columns.groups[term.row])
-        rows = slice(max(0, min(members[0], term.row - RIVAL_REACH)), max(members[-1], term.row + RIVAL_REACH) + 1)
-        sums = self.columns.scan(np.stack([state.residual, state.weights]), rows)
-        variances = sums[1, 1] - sums[0, 1].astype(np.float64) ** 2 / state.weights.sum()
-        additive = np.isfinite(self._spread[rows]) * np.abs(sums[0, 0]) / np.sqrt(np.maximum(variances, 1e-6))
-        logs = (
-            np.square(np.concatenate([self.dominance_scores(sums, state.weights.sum(), rows), additive[None]]) / noise)
-            / 2
-        )
-        logs = np.where(logs > 2, logs + np.log([*DOMINANCE_PRIORS, 1])[:, None, None], -np.inf)
-        near = np.argsort(-logs, axis=None, kind="stable")[
-            : min(MAX_RIVALS, (logs > logs.max() - RIVAL_LOG_ODDS).sum())
-        ]
-        return [
-            Term(Effect.DOMINANCE, rows.start + row, slot, call=call)
-            if call < 3
-            else Term(Effect.ADDITIVE, rows.start + row, slot)
-            for call, row, slot in np.transpose(np.unravel_index(near, logs.shape)).tolist()
-        ]
 
     def priors(self, terms: list[Term]) -> np.ndarray:
         """Each term's chance of being where a given effect is."""
         tests = max(1, int(self.marginal.usable.sum())) * self.columns.width
-        weights = {
-            Effect.ADDITIVE: 1.0,
-            Effect.INTERACTION: 2 * PAIR_PRIOR / tests,
-            Effect.BURDEN: tests / (self.columns.width * max(1, len(self._burden_members))),
-        }
-        return np.array([weights.get(term.effect) or DOMINANCE_PRIORS[term.call] for term in terms]) / tests
+
+        def weight(term: Term) -> float:
+            if term.effect == Effect.INTERACTION:
+                return 2 * PAIR_PRIOR / tests * THIRD_FACTOR_PRIOR ** (len(term.factors) - 2)
+            if term.effect == Effect.BURDEN:
+                return tests / (self.columns.width * len(self._burden_members))
+            return DOMINANCE_PRIORS[term.call] if term.effect == Effect.DOMINANCE else 1
+
+        return np.array([weight(term) for term in terms]) / tests
 
     def best(self, effect: Effect, excess: np.ndarray, *, each_slot: bool = True) -> list[Term]:
         """Where `excess` (variants, slots) is positive: each group's best term, for each slot or of all, best first."""
@@ -126,46 +107,42 @@ class Terms:
         first = np.sort(
             np.unique(self.columns.groups[rows] * self.columns.width + slots * each_slot, return_index=True)[1]
         )
-        return [Term(effect, row, slot) for row, slot in zip(rows[first].tolist(), slots[first].tolist())]
+        return [Term(effect, (column,)) for column in zip(rows[first].tolist(), slots[first].tolist())]
 
     def values(self, terms: list[Term]) -> np.ndarray:
         """int8 (terms, samples), each on a scale of its own."""
-        values = self.columns.read(np.array([term.row for term in terms]), np.array([term.slot for term in terms]))
+        values = self.columns.read(*np.transpose([term.factors[0] for term in terms]))
         for row, term in zip(values, terms):
-            if term.effect != Effect.ADDITIVE:
-                derived = self._derived(term, row) * self.response.used
+            if term.effect == Effect.DOMINANCE:
+                row[:] = row == term.call
+            elif term.effect != Effect.ADDITIVE:
+                derived = self.product(term.factors) if term.effect == Effect.INTERACTION else self._burden(*term.factors[0])
+                derived *= self.response.used
                 row[:] = np.rint(derived * (127 / max(np.abs(derived).max(), 1e-30)))
         return values
 
-    def _centred(self, values: np.ndarray) -> np.ndarray:
-        weights = self.response.null.weights
-        return values - values @ weights / weights.sum()
+    def product(self, factors: tuple[Column, ...]) -> np.ndarray:
+        """Of centred columns, in alleles."""
+        rows, slots = np.transpose(factors)
+        means = self.marginal.counts[rows, slots, None] / self.response.count
+        return (self.columns.read(rows, slots) / np.float32(self.columns.scale) - means).prod(axis=0)
 
-    def _derived(self, term: Term, counts: np.ndarray) -> np.ndarray:
-        if term.effect == Effect.DOMINANCE:
-            return counts == term.call
-        if term.effect == Effect.INTERACTION:
-            other = self.columns.read(np.array([term.other_row]), np.array([term.other_slot]))[0]
-            return self._centred(counts) * self._centred(other)
-        members = self._burden_members[self.columns.groups[term.row]]
-        total = np.zeros(len(counts), np.float32)
+    def _burden(self, row: int, slot: int) -> np.ndarray:
+        members = self._burden_members[self.columns.groups[row]]
+        total = np.zeros(len(self.response.used), np.float32)
         for rows in np.array_split(members, 1 + len(members) // 64):
-            total += self.burden_weights[rows].astype(np.float32) @ self.columns.read(
-                rows, np.full(len(rows), term.slot)
-            )
+            total += self.burden_weights[rows].astype(np.float32) @ self.columns.read(rows, np.full(len(rows), slot))
         return total
 
     def credit(self, terms: list[Term], sizes: np.ndarray) -> np.ndarray:
-        """(effects, variants, slots). Both members of a pair get all of its size; those of a burden share it."""
+        """(effects, variants, slots). Each factor of a term gets all of its size; a burden's members share it."""
         scores = np.zeros((len(Effect), len(self.columns), self.columns.width), np.float32)
         for index in np.flatnonzero(sizes):
-            term, size = terms[index], sizes[index]
-            if term.effect == Effect.BURDEN:
-                rows = self._burden_members[self.columns.groups[term.row]]
-                variances = self._burden_variances(rows)[:, term.slot]
-                scores[term.effect, rows, term.slot] += size * variances / variances.sum()
-                continue
-            scores[term.effect, term.row, term.slot] += size
-            if term.effect == Effect.INTERACTION:
-                scores[term.effect, term.other_row, term.other_slot] += size
+            for row, slot in terms[index].factors:
+                if (effect := terms[index].effect) == Effect.BURDEN:
+                    rows = self._burden_members[self.columns.groups[row]]
+                    variances = self._burden_variances(rows)[:, slot]
+                    scores[effect, rows, slot] += sizes[index] * variances / variances.sum()
+                else:
+                    scores[effect, row, slot] += sizes[index]
         return scores

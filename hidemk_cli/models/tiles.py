@@ -28,20 +28,22 @@ class Tiles:
     """Tile t is in fold t mod folds. Values over samples are (tiles, 64)."""
 
     regions: np.ndarray
+    order: np.ndarray  # the samples
+    folds: int
+    binary: bool
     genotypes: torch.Tensor  # int8 (tiles, regions, size, slots, 64); on the host if the device has no room
     trait: torch.Tensor
     present: torch.Tensor  # 0 where a tile is not full
     offset: torch.Tensor  # the linear predictor that the network adds to
+    rival: torch.Tensor  # the predictor of the model without a network
     covariates: torch.Tensor  # (k, tiles, 64), with the intercept
-    folds: int
-    binary: bool
 
     def __len__(self) -> int:
         return len(self.trait)
 
 
 def deal(
-    columns: Columns, response: Response, regions: np.ndarray, offset: np.ndarray, folds: int, rng: np.random.Generator
+    columns: Columns, response: Response, regions: np.ndarray, offset: np.ndarray, folds: int, rng: np.random.Generator, rival: np.ndarray | None = None
 ) -> Tiles:
     """Cases are spread evenly over the tiles."""
     samples = rng.permutation(np.flatnonzero(response.used))
@@ -60,11 +62,9 @@ def deal(
     list(in_parallel(fill, range(len(regions)), columns.threads))
     if has_room(columns.device, genotypes.nbytes):
         genotypes = genotypes.to(columns.device)
-    parts = (response.values[order], present, offset[order], response.design[:, order])
-    trait, weights, start, covariates = (
-        torch.tensor(part, dtype=torch.float32, device=columns.device) for part in parts
-    )
-    return Tiles(regions, genotypes, trait, weights, start, covariates, folds, response.binary)
+    parts = (response.values[order], present, offset[order], (offset if rival is None else rival)[order], response.design[:, order])
+    tensors = (torch.tensor(part, dtype=torch.float32, device=columns.device) for part in parts)
+    return Tiles(regions, order, folds, response.binary, genotypes, *tensors)
 
 
 @kernel

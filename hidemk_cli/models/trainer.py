@@ -31,6 +31,7 @@ class Plan:
     validate: bool  # member m holds out fold m mod folds
     proximal: bool = False  # L1 as a threshold after each step, rather than as part of the loss
     weight_decay: float = 0.0
+    later_l1: float = 0.0
 
 
 # From the validation losses so far, (epochs + 1, members), the first being those before training: the members whose
@@ -53,6 +54,7 @@ class Trainer:
         first += torch.tensor(plan.l1, dtype=torch.float32, device=weights.device).view(-1, *[1] * (first.dim() - 1))
         for name in ("second", "dense", "output"):
             network.layers(self._decay)[name][..., :-1] = plan.weight_decay
+        network.layers(self._l1)["second"][..., :-1] = plan.later_l1
         folds = self.data.folds
         trains = (np.arange(len(weights))[:, None] % folds != np.arange(len(self.data)) % folds) | (not plan.validate)
         self._trains = torch.tensor(trains, dtype=torch.float32, device=weights.device)
@@ -80,18 +82,22 @@ class Trainer:
                 shares /= shares.sum(1, keepdim=True).clamp_(min=1)
                 trait = data.trait[tiles].flatten()
                 slopes = predictor.sigmoid() - trait if data.binary else 2 * (predictor - trait)
-            self._step(torch.autograd.grad(predictor, network.weights, slopes * shares)[0], step)
+            self._step(torch.autograd.grad(predictor, network.weights, slopes * shares)[0], step, len(batches))
 
-    def _step(self, gradient: torch.Tensor, step: int) -> None:
+    def _step(self, gradient: torch.Tensor, step: int, batches: int) -> None:
         weights, (mean, square), rate = self.network.weights.data, self.moments, self.settings.learning_rate
-        if not self.plan.proximal:
+        if self.plan.proximal:
+            rate *= min(1, 2.05 - 2 * step / (batches * self.settings.epochs))
+        else:
             gradient.addcmul_(self._l1, weights.sign())
         mean.lerp_(gradient, 1 - _BETAS[0])
         square.lerp_(gradient.square_().add_(1e-30), 1 - _BETAS[1])
         size = rate * (1 - _BETAS[1] ** step) ** 0.5 / (1 - _BETAS[0] ** step)
         weights.addcdiv_(mean, square.sqrt().add_(_EPSILON), value=-size)
         if self.plan.proximal:
-            weights.sub_(weights.clamp(-rate * self._l1, rate * self._l1)).mul_(1 - rate * self._decay)
+            # Adam moves a weight by about rate x z / sqrt(batches), so the threshold is a z-score over all samples.
+            threshold = self._l1 * (rate / batches**0.5)
+            weights.sub_(weights.clamp(-threshold, threshold)).mul_(1 - rate * self._decay)
 
     @torch.no_grad()
     def validate(self, *, hierarchy: bool = True) -> tuple[np.ndarray, np.ndarray]:
@@ -100,7 +106,7 @@ class Trainer:
         losses, areas = np.zeros(len(self.kept)), np.full(len(self.kept), np.nan)
         for fold in range(min(data.folds, len(losses)) if self.plan.validate else 0):
             members, tiles = slice(fold, None, data.folds), np.arange(fold, len(data), data.folds)
-            predictor = data.offset[tiles].view(1, -1)
+            predictor = data.rival[tiles].view(1, -1)
             if hierarchy:
                 predictor = torch.cat(
                     [self.network(part, members) for part in np.array_split(tiles, -(-len(tiles) // 32))], 1
