@@ -25,7 +25,7 @@ train:
   pair_variants: 2048
   # The hierarchy
   hierarchy: true
-  screen: 40
+  screen: 6
   members: 10
   depth: 2
   kernel_size: 25
@@ -33,12 +33,12 @@ train:
   dense_units: 50
   activation: elu
   dropout: 0
-  learning_rate: 0.01
-  batch_size: 512
-  epochs: 40
-  min_epochs: 3
+  learning_rate: 0.02
+  batch_size: 256
+  epochs: 16
+  min_epochs: 4
   folds: 5
-  l1: [0.1]
+  l1: [0.9]
   search: grid
 
 select:

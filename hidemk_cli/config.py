@@ -122,7 +122,7 @@ class TrainSettings:
         click.FloatRange(min=0.5), "The lasso's penalty, as a z-score; raised on large inputs.", "Z"
     )
     pair_variants: int = option(click.IntRange(0, 20_000), "Most variants in the scan for interacting pairs.", "N")
-    hierarchy: bool = option(bool, "Fit the network to what the direct path leaves.")
+    hierarchy: bool = option(bool, "Try the network on top of the direct path.")
     screen: int = option(COUNT, "Most regions that the default network sees; 0 shows it all.", "N")
     members: int = option(click.IntRange(1, 1000), "Networks in the ensemble.", "N")
     depth: int = option(click.IntRange(0, 2), "Locally connected layers: per variant, then per region.", "0|1|2")
@@ -136,7 +136,9 @@ class TrainSettings:
     epochs: int = option(POSITIVE, "Most passes over the samples.", "N")
     min_epochs: int = option(POSITIVE, "Fewest passes over the samples.", "N")
     folds: int = option(click.IntRange(2, 20), "Folds of the cross-validation.", "N")
-    l1: tuple[float, ...] = option(RATE, "L1 weights of the first layer.", "A,B", many=True)
+    l1: tuple[float, ...] = option(
+        RATE, "L1 weights of the first layer; in the default recipe, a z-score.", "A,B", many=True
+    )
     search: str = option(["grid", "random"], "Try each L1 weight, or as many drawn log-uniformly over their range.")
 
     @property

@@ -1,27 +1,24 @@
-"""The default model's network: an ensemble on what the direct path leaves, kept only where it predicts better."""
+"""The default model's network: an ensemble on the most promising regions, kept only if it predicts better."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
-import torch
 
 from hidemk_cli.config import TrainSettings
 from hidemk_cli.models.columns import Columns
 from hidemk_cli.models.direct import DirectPath
 from hidemk_cli.models.effects import Effect
-from hidemk_cli.models.terms import Term
 from hidemk_cli.models.network import Network
+from hidemk_cli.models.terms import Term
 from hidemk_cli.models.tiles import PADDING, deal, make_regions
 from hidemk_cli.models.trainer import Checkpoints, Plan, Trainer
 from hidemk_cli.runtime import log, random_stream
 
 WEIGHT_DECAY = 0.1
-LEAST_GAIN = 4.0  # in held-out deviance, for a member to keep anything
-PATIENCE = 4
-START = 0.2
-LATER=0.5
-BOOST = 0.1
-OUTPUT = 0.1
+START, START_PER_Z = 0.1, 0.1  # a slot's first weight, and what the direct path's score adds to it
+LEAST_GAIN = 10.0  # in held-out deviance over the direct path, for the ensemble to be kept
+PATIENCE = 3
+MOST_BATCHES = 64  # in an epoch: a larger cohort gets larger batches
 
 
 @dataclass(frozen=True)
@@ -54,62 +51,63 @@ def screen_regions(columns: Columns, usable: np.ndarray, evidence: np.ndarray, s
 
 
 def fit_hierarchy(direct: DirectPath, settings: TrainSettings, seed: int, checkpoints: Checkpoints | None) -> Ensemble:
+    """In its regions the network stands in for the direct path's terms, and it must predict better than they do."""
     columns, response, marginal = direct.columns, direct.response, direct.marginal
+    settings = replace(settings, batch_size=max(settings.batch_size, response.count // MOST_BATCHES))
     scores = direct.scores().sum(axis=0)
     evidence = scores.sum(axis=1) + 1e-3 * np.square(direct.leftover).sum(axis=1)
     regions = screen_regions(columns, marginal.usable, evidence, settings.kernel_size, settings.screen)
-    rng = random_stream(seed, "hierarchy")
     seen = set(regions.ravel().tolist())
 
-    def for_network(term: Term) -> bool:
+    def replaced(term: Term) -> bool:
         first, last = term.factors[0][0], term.factors[-1][0]
         return term.effect != Effect.BURDEN and first in seen and last in seen and last - first < settings.kernel_size
 
-    data = deal(columns, response, regions, direct.firm_predictor(for_network), settings.folds, rng, direct.firm_predictor())
-
-    means = marginal.counts / response.count
-    sds = np.sqrt(np.maximum(marginal.squares / response.count - means**2, 0))
-    # A rare variant keeps a small SD: scaled to 1, its few carriers would swamp the region.
-    scales = np.isfinite(marginal.spread) / np.maximum(sds, 0.2)
-    network = Network(
-        data,
-        settings,
-        means[regions] * columns.scale,
-        scales[regions] * (regions != PADDING)[..., None] / columns.scale,
-        settings.members,
+    rng = random_stream(seed, "hierarchy")
+    data = deal(
+        columns, response, regions, direct.firm_predictor(replaced), settings.folds, rng, direct.firm_predictor()
     )
-    network.initialize(rng)
-    layers = network.layers(network.weights.data)
-    layers["output"] *= OUTPUT
-    if settings.depth:
-        layers["first"][..., :-1] = torch.from_numpy(START + BOOST * np.minimum(scores[regions], 5))
-    unit = 2.0 if response.binary else direct.lasso.noise**-2
+    means = marginal.counts[regions] / response.count
+    sds = np.sqrt(np.maximum(marginal.squares[regions] / response.count - means**2, 0))
+    # A rare variant keeps a small SD: scaled to 1, its few carriers would swamp the region.
+    scales = np.isfinite(marginal.spread[regions]) * (regions != PADDING)[..., None] / np.maximum(sds, 0.2)
+    network = Network(data, settings, means * columns.scale, scales / columns.scale, settings.members)
+    network.initialize(rng, START + START_PER_Z * np.minimum(scores[regions], 5))
 
     def gains(losses: np.ndarray) -> np.ndarray:
-        return (losses[0] - losses) * unit
+        """By epoch, over all folds."""
+        return (
+            (losses[0] - losses[1:]).mean(axis=1) * settings.folds * (2 if response.binary else direct.lasso.noise**-2)
+        )
 
     def rule(losses: np.ndarray) -> tuple[np.ndarray, bool]:
-        best = np.maximum.accumulate(np.maximum(gains(losses), LEAST_GAIN))
-        recent = (best[-1] - best[max(0, len(best) - 1 - PATIENCE)]).mean()
-        return best[-1] > best[-2], len(losses) > settings.min_epochs and recent < 1 + 0.03 * best[-1].mean()
+        best = np.maximum.accumulate(gained := gains(losses))
+        progress = best[-1] - best[max(0, len(best) - 1 - PATIENCE)]
+        # At its recent pace it would not pass the direct path within twice the patience.
+        stop = len(best) >= settings.min_epochs and (best[-1] + 2 * progress < LEAST_GAIN or progress <= 0)
+        return np.full(settings.members, gained[-1] >= best[-1]), stop
 
     l1 = np.resize(np.repeat(settings.l1, settings.folds), settings.members)
-    trainer = Trainer(network, Plan("hierarchy", l1, validate=True, proximal=True, weight_decay=WEIGHT_DECAY, later_l1=LATER), seed)
+    trainer = Trainer(network, Plan("hierarchy", l1, validate=True, proximal=True, weight_decay=WEIGHT_DECAY), seed)
     trainer.run(settings.epochs, rule, checkpoints)
-    kept = gains(trainer.losses).max(axis=0) > LEAST_GAIN
-    members = np.zeros((settings.members, *network.scales.shape), np.float32)
-    if kept.any():
-        information = np.sqrt(response.null.weights.sum()) / direct.lasso.noise
-        members[kept] = np.sqrt(network.input_gradients()[1][kept]) * (sds * scales)[regions] * information
+    gain = gains(trainer.losses).max()
+    members = np.zeros((settings.members, *scales.shape), np.float32)
+    if kept := gain > LEAST_GAIN:
+        per_z = np.sqrt(response.null.weights.sum()) / direct.lasso.noise
+        members[:] = np.sqrt(network.input_gradients()[1]) * sds * scales * per_z
+    outcome = "predicts better than the direct path, and is kept" if kept else "adds nothing to the direct path"
     log.info(
-        "trait %s: the network saw %d regions for %d epochs; %d of %d members predict better than the direct path",
-        *(response.name, len(regions), len(trainer.losses) - 1, kept.sum(), settings.members),
+        "trait %s: after %d epochs on %d regions, the network %s",
+        response.name,
+        len(trainer.losses) - 1,
+        len(regions),
+        outcome,
     )
     stored = {
         "regions": regions,
-        "weights": network.weights.data.cpu().numpy()[kept],
+        "weights": network.weights.data.cpu().numpy()[: settings.members * kept],
         "member_scores": members,
-        "curves": (trainer.losses * settings.folds / response.count)[:, :, None].transpose(1, 2, 0),
+        "curves": trainer.losses.T[:, None] * settings.folds / response.count,
         "areas": trainer.areas.T[:, None],
     }
     return Ensemble(by_variant(np.median(members, axis=0), regions, len(columns)), stored)

@@ -105,15 +105,15 @@ class Network(torch.nn.Module):
             for (name, shape), part in zip(self.shapes.items(), flat.split(self.sizes, 1))
         }
 
-    def initialize(self, rng: np.random.Generator) -> None:
-        """As published: a constant 0.1 in the first layer, so that no slot starts ahead, and Glorot normal after it."""
+    def initialize(self, rng: np.random.Generator, start: np.ndarray | float = 0.1) -> None:
+        """`start` in the first layer, where chance must put no slot ahead, and Glorot normal after it."""
         layers = self.layers(self.weights.data)
         for name in ("first", "second", "dense", "output"):
             weights = layers[name][..., :-1]
             spread = math.sqrt(2 / (weights.shape[-1] + weights.shape[-2]))
             weights.copy_(torch.from_numpy(rng.standard_normal(weights.shape, np.float32) * np.float32(spread)))
         if self.settings.depth:
-            layers["first"][..., :-1] = 0.1
+            layers["first"][..., :-1] = torch.as_tensor(start)
 
     def forward(
         self,

@@ -29,9 +29,8 @@ class Plan:
     name: str  # seeds the batches, and names the checkpoint
     l1: np.ndarray  # per member
     validate: bool  # member m holds out fold m mod folds
-    proximal: bool = False  # L1 as a threshold after each step, rather than as part of the loss
+    proximal: bool = False  # L1 as a threshold after each step, not a part of the loss; the rate then decays too
     weight_decay: float = 0.0
-    later_l1: float = 0.0
 
 
 # From the validation losses so far, (epochs + 1, members), the first being those before training: the members whose
@@ -54,7 +53,6 @@ class Trainer:
         first += torch.tensor(plan.l1, dtype=torch.float32, device=weights.device).view(-1, *[1] * (first.dim() - 1))
         for name in ("second", "dense", "output"):
             network.layers(self._decay)[name][..., :-1] = plan.weight_decay
-        network.layers(self._l1)["second"][..., :-1] = plan.later_l1
         folds = self.data.folds
         trains = (np.arange(len(weights))[:, None] % folds != np.arange(len(self.data)) % folds) | (not plan.validate)
         self._trains = torch.tensor(trains, dtype=torch.float32, device=weights.device)
@@ -63,13 +61,14 @@ class Trainer:
             kept = random_stream(seed, "dropout").random(_DROPOUT_STARTS + self.data.regions.size * LANES) >= rate
             self._keep = torch.tensor(kept / (1 - rate), dtype=torch.float32, device=weights.device)
 
-    def epoch(self, number: int) -> None:
-        """Epochs count from 0."""
+    def epoch(self, number: int) -> torch.Tensor:
+        """Epochs count from 0. Gives the weights to judge the epoch by: its last or, if proximal, its steadier mean."""
         data, network = self.data, self.network
         rng = random_stream(self.seed, self.plan.name, number)
         # Folds take turns, so that every batch leaves each member about the same share.
         order = rng.permuted(np.arange(len(data)).reshape(-1, data.folds), axis=0).ravel()
         batches = np.array_split(order, max(1, round(len(data) / -(-self.settings.batch_size // LANES))))
+        judged = torch.zeros_like(self.kept)
         for step, tiles in enumerate(batches, number * len(batches) + 1):
             dropout = (
                 None
@@ -83,6 +82,9 @@ class Trainer:
                 trait = data.trait[tiles].flatten()
                 slopes = predictor.sigmoid() - trait if data.binary else 2 * (predictor - trait)
             self._step(torch.autograd.grad(predictor, network.weights, slopes * shares)[0], step, len(batches))
+            if self.plan.proximal:
+                judged.add_(network.weights.data, alpha=1 / len(batches))
+        return judged if self.plan.proximal else network.weights.data
 
     def _step(self, gradient: torch.Tensor, step: int, batches: int) -> None:
         weights, (mean, square), rate = self.network.weights.data, self.moments, self.settings.learning_rate
@@ -135,10 +137,11 @@ class Trainer:
         for number in progress(range(len(self.losses) - 1, epochs), self.plan.name):
             if number and rule(self.losses)[1]:
                 break
-            self.epoch(number)
+            self.network.weights.data = self.epoch(number)
             self._record(*self.validate())
             keep = torch.from_numpy(rule(self.losses)[0])
             self.kept[keep] = self.network.weights.data[keep]
+            self.network.weights.data = tensors["weights"]
             if checkpoints and time.monotonic() - last_saved > CHECKPOINT_SECONDS:
                 arrays = {name: tensor.cpu().numpy() for name, tensor in tensors.items()}
                 checkpoints.save(self.plan.name, {**arrays, "losses": self.losses, "areas": self.areas})
