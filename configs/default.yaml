@@ -9,6 +9,7 @@ knockoffs:
   copies: 5
   groups: ld:0.5
   linkage: average
+  strict: false
   draws: 1
   maf: 0
   mac: 11

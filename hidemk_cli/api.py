@@ -107,14 +107,11 @@ def select(
     from hidemk_cli.inputs.importance import read_importance
     from hidemk_cli.inputs.text import source_name
     from hidemk_cli.selection.discoveries import select_groups
-    from hidemk_cli.workflow.layout import safe_names
+    from hidemk_cli.workflow.layout import layer_name, safe_names
 
     paths = [Path(table) if isinstance(table, str | Path) else None for table in tables]
     frames = [read_importance(Path(table)) if isinstance(table, str | Path) else table for table in tables]
-    stems = [
-        path.name.removesuffix(".gz").removesuffix(".tsv").removeprefix("importance.") if path else "" for path in paths
-    ]
-    names = safe_names([stem.strip("-") or f"layer{number}" for number, stem in enumerate(stems, 1)])
+    names = safe_names([(path and layer_name(path).strip("-")) or f"layer{n}" for n, path in enumerate(paths, 1)])
     sources = [source_name(path) if path else name for path, name in zip(paths, names)]
     selection = select_groups(frames, fdr=settings.fdr, names=names, sources=sources, guarantee=settings.guarantee)
     return selection.table(layer - 1, everything=all, variants=variants)

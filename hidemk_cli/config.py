@@ -91,6 +91,7 @@ class KnockoffSettings:
         str, "What is tested as one: ld[:R], genes, windows:KB, none, or a FILE of ID and group.", "SPEC"
     )
     linkage: str = option(["average", "single"], "How LD groups are clustered.")
+    strict: bool = option(bool, "Closer copies: a safer FDR where many causal variants crowd together, for less power.")
     draws: int = option(click.IntRange(1, 1000), "Independent draws, which select combines by e-values.", "K")
     maf: float = option(click.FloatRange(0, 0.5), "Least minor allele frequency.", "F")
     mac: int = option(COUNT, "Least minor allele count.", "N")

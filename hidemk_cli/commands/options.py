@@ -68,7 +68,7 @@ class _Command(click.Command):
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         records: dict[str, list[tuple[str, str]]] = {}
         for parameter in self.get_params(ctx):
-            if record := parameter.get_help_record(ctx):
+            if isinstance(parameter, click.Option) and (record := parameter.get_help_record(ctx)):
                 records.setdefault(self.sections.get(parameter.name or "", "Options"), []).append(record)
         for title, rows in records.items():
             with formatter.section(title):

@@ -93,7 +93,7 @@ def _block(knockoffs: Knockoffs, draw: int, block: int) -> pl.DataFrame:
                     neighbour = unpack(originals[other])[None]
                     found = _compare(frozen(drawn), frozen(unpack(copies[other]) if inside else neighbour), samples)
                     errors.append(abs(found[:, 0].mean() - _compare(frozen(own), frozen(neighbour), samples)[0, 0]))
-            noise = np.sqrt(max(own_variance, variance.mean(), 1e-12) / samples / knockoffs.copies)
+            noise = np.sqrt(max(own_variance, variance.mean(), 1e-12) / samples)
             carriers = max(own_variance * samples / knockoffs.scale**2, 1)
             measures[row] = similarity.mean(), abs(mean.mean() - own_mean) / noise, max(errors), 1 / np.sqrt(carriers)
     table = pl.DataFrame(measures, ["SIMILARITY", "FREQUENCY_Z", "LD_ERROR", "NOISE"], orient="row")

@@ -123,8 +123,7 @@ def write_knockoffs(
                     prepare(workspace, source, settings, general.seed, threads)
             if prepare_only:
                 return
-            knockoffs = store.Knockoffs(workspace)
-            _draw_share(workspace, knockoffs, index, count, general.seed, threads)
+            _draw_share(workspace, settings, index, count, general.seed, threads)
         with workspace.turn():
             if shard and not workspace.finished:
                 workspace.save_json(store.shard_name(index, count), {"shard": index, "of": count})
@@ -135,16 +134,17 @@ def write_knockoffs(
             if not workspace.finished:
                 workspace.delete(("shards/[0-9]*-of-[0-9]*.json",))
                 workspace.finish({})
-                log.info("%s: %d copies of %s variants", out, settings.copies, f"{len(knockoffs.variants):,}")
+                log.info("%s: %d copies of each variant are drawn", out, settings.copies)
 
 
 def _draw_share(
-    workspace: Workspace, knockoffs: store.Knockoffs, index: int, count: int, seed: int, threads: int
+    workspace: Workspace, settings: KnockoffSettings, index: int, count: int, seed: int, threads: int
 ) -> None:
     """Even blocks of each chromosome first, then odd ones given both neighbours.
 
     A shard also draws the even blocks that border it, which come out the same whoever draws them.
     """
+    knockoffs = store.Knockoffs(workspace)
     blocks, contig_of = knockoffs.blocks, knockoffs.variants["CONTIG"]
     contigs = [contig_of[int(rows[0])] for rows in blocks]
     first = {contig: block for block, contig in reversed(list(enumerate(contigs)))}
@@ -164,7 +164,7 @@ def _draw_share(
         ]
         own = Block(knockoffs.originals(block), groups[blocks[block]])
         strata = sex if contigs[block] == "X" else None
-        drawn = draw_block(own, near, covariates, strata, knockoffs.copies, random_stream(seed, "copies", draw, block))
+        drawn = draw_block(own, near, covariates, strata, settings, random_stream(seed, "copies", draw, block))
         workspace.save_array(store.copies_name(draw, block), drawn)
 
     share = range(len(blocks) * (index - 1) // count, len(blocks) * index // count)

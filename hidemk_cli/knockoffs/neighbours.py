@@ -8,6 +8,8 @@ from hidemk_cli.knockoffs.packing import correlations, mean_and_sd
 MIN_CORRELATION = 0.05
 MAX_NEIGHBOURS = 32
 RARE_EVIDENCE = 10.0  # log-likelihood ratio that a neighbour of a very rare variant must reach
+STRICT_NEIGHBOURS, STRICT_MAF = 6, 0.05  # for rarer variants, selection would fit their few carriers exactly
+_POOL, _LEAST_GAIN = 128, 0.03
 _STRIP = 1024  # rows of correlations held at once
 
 
@@ -22,7 +24,7 @@ def strongest(strength: np.ndarray, count: int) -> np.ndarray:
 
 
 def find_neighbours(
-    window: np.ndarray, groups: np.ndarray, size: int, samples: int
+    window: np.ndarray, groups: np.ndarray, size: int, samples: int, strict: bool
 ) -> list[tuple[np.ndarray, np.ndarray]]:
     """For each of the first `size` packed variants of a window: neighbours outside its group, and earlier members."""
     count = neighbour_count(samples)
@@ -35,8 +37,40 @@ def find_neighbours(
             if min(mean[variant], 2 - mean[variant]) * samples < FIXED_COUNT + 0.5:
                 strength *= _beyond_chance(signed, variant, mean, sd, samples)
             inside = groups == groups[variant]
-            found.append((strongest(strength * ~inside, count), strongest((strength * inside)[:variant], count)))
+            outside, earlier = strongest(strength * ~inside, _POOL), strongest((strength * inside)[:variant], count)
+            if strict and min(mean[variant], 2 - mean[variant]) > 2 * STRICT_MAF:
+                outside = _best_completions(window, variant, outside, earlier, count, samples)
+            found.append((outside[:count], earlier))
     return found
+
+
+def _best_completions(
+    window: np.ndarray, variant: int, pool: np.ndarray, earlier: np.ndarray, count: int, samples: int
+) -> np.ndarray:
+    """The pool, led by the few that add most to its strongest members, by forward selection.
+
+    A variant can be nearly a sum of others that each resemble it little. Its copies then are too only if those count.
+    """
+    packed = window[np.concatenate([pool, earlier, [variant]])]
+    partial = correlations(packed, packed, samples).astype(np.float64)
+
+    def condition_on(index: int) -> None:
+        if partial[index, index] > 0.01:
+            partial[:] -= np.outer(partial[index], partial[index] / partial[index, index])
+
+    for index in (
+        *range(min(len(pool), count - min(STRICT_NEIGHBOURS, count // 2))),
+        *range(len(pool), len(packed) - 1),
+    ):
+        condition_on(index)
+    chosen = []
+    for _ in range(min(STRICT_NEIGHBOURS, count // 2, len(pool))):
+        gains = (partial[-1] ** 2 / partial.diagonal().clip(0.02))[: len(pool)] / max(partial[-1, -1], 0.005)
+        if gains.max() < _LEAST_GAIN:
+            break
+        chosen.append(int(gains.argmax()))
+        condition_on(chosen[-1])
+    return np.concatenate([pool[chosen], np.delete(pool, chosen)])
 
 
 def _beyond_chance(signed: np.ndarray, variant: int, mean: np.ndarray, sd: np.ndarray, samples: int) -> np.ndarray:

@@ -95,8 +95,9 @@ def prepare(workspace: Workspace, source: Source, settings: KnockoffSettings, se
         "groups": int(groups.max() + 1),
     }
     log.info("%s", "; ".join(f"{name}: {count:,}" for name, count in counts.items() if count))
+    from_file = {"groups": source.grouping.kind == "file", "families": source.families is not None}
     plan = {
-        "settings": asdict(settings),
+        "settings": asdict(settings) | {name: "file" for name in ("groups", "families") if from_file[name]},
         "samples": len(samples),
         "chr_set": source.chr_set,
         "grouping": source.grouping.kind,

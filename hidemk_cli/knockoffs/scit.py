@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from hidemk_cli.config import KnockoffSettings
 from hidemk_cli.inputs.genotypes import DOSAGE_SCALE
 from hidemk_cli.knockoffs import genotype_model
 from hidemk_cli.knockoffs.neighbours import find_neighbours
@@ -29,13 +30,13 @@ def draw_block(
     beside: list[Block],
     covariates: np.ndarray,
     strata: np.ndarray | None,
-    copies: int,
+    settings: KnockoffSettings,
     rng: np.random.Generator,
 ) -> np.ndarray:
     """Stored copies (variants, copies, ...). covariates: (samples, k). Each stratum (a sex, on X) is drawn apart."""
     if strata is None:
-        return _draw(block, beside, covariates, copies, rng)
-    drawn = np.zeros((len(block.originals), copies, *block.originals.shape[1:]), block.originals.dtype)
+        return _draw(block, beside, covariates, settings, rng)
+    drawn = np.zeros((len(block.originals), settings.copies, *block.originals.shape[1:]), block.originals.dtype)
     for stratum in np.unique(strata):
         members = np.flatnonzero(strata == stratum)
         parts = [
@@ -46,7 +47,7 @@ def draw_block(
             )
             for part in (block, *beside)
         ]
-        for row, values in zip(drawn, _draw(parts[0], parts[1:], covariates[members], copies, rng)):
+        for row, values in zip(drawn, _draw(parts[0], parts[1:], covariates[members], settings, rng)):
             merged = unpack(row)
             merged[:, members] = unpack(values)[:, : len(members)]
             row[:] = _like(drawn, merged)
@@ -80,13 +81,15 @@ def _predictor(original: np.ndarray, copies: np.ndarray | None) -> np.ndarray:
 
 
 def _draw(
-    block: Block, beside: list[Block], covariates: np.ndarray, copies: int, rng: np.random.Generator
+    block: Block, beside: list[Block], covariates: np.ndarray, settings: KnockoffSettings, rng: np.random.Generator
 ) -> np.ndarray:
-    samples, size = len(covariates), len(block.originals)
+    samples, size, copies = len(covariates), len(block.originals), settings.copies
     covariate_rows = standardized_rows(covariates)
     parts = (block, *beside)
     window = np.concatenate([as_calls(part.originals) for part in parts])
-    neighbours = find_neighbours(window, np.concatenate([part.groups for part in parts]), size, samples)
+    neighbours = find_neighbours(
+        window, np.concatenate([part.groups for part in parts]), size, samples, settings.strict
+    )
 
     needed = np.unique(np.concatenate([np.arange(size), *(outside for outside, _ in neighbours)]))
     places = [(part, row) for part in parts for row in range(len(part.originals))]

@@ -31,6 +31,11 @@ def layer_names(specs: Sequence[str]) -> list[str]:
     )
 
 
+def layer_name(path: Path) -> str:
+    """`ld` for fit.ld and for importance.ld.tsv."""
+    return re.sub(r"^(fit|importance)\.(?!tsv)|\.tsv(\.gz)?$", "", path.absolute().name)
+
+
 @dataclass(frozen=True)
 class Layout:
     """Paths relative to the run's folder."""

@@ -1,6 +1,5 @@
 """One trait's findings from a run's folder, from fit folders, or from importance tables."""
 
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -15,7 +14,7 @@ from hidemk_cli.inputs.text import source_name
 from hidemk_cli.models.fit import Fit
 from hidemk_cli.results.report.findings import Findings
 from hidemk_cli.selection.discoveries import select_groups
-from hidemk_cli.workflow.layout import GENES, RUN, Layout, safe_names
+from hidemk_cli.workflow.layout import GENES, RUN, Layout, layer_name, safe_names
 
 
 class Results:
@@ -48,7 +47,7 @@ class Results:
             self.layout = Layout(self.run.manifest["layers"], self.run.manifest["traits"])
             self.paths = [self.run.path / self.layout.fit(layer) for layer in range(len(self.layout.layers))]
         else:
-            self.layout, self.paths = Layout(safe_names([_layer_name(path) for path in paths]), []), list(paths)
+            self.layout, self.paths = Layout(safe_names([layer_name(path) for path in paths]), []), list(paths)
         self.fits = [Fit(path) for path in self.paths] if folders else []
         chr_set = chr_set or (self.fits[0].plan["chr_set"] if self.fits else None)
         self.genes = read_genes(Path(genes), chr_set) if genes else self._stored_genes(chr_set)
@@ -76,8 +75,3 @@ class Results:
         fdr, guarantee = self.select.fdr, self.select.guarantee
         selection = select_groups(tables, fdr=fdr, names=self.layout.layers, sources=sources, guarantee=guarantee)
         return Findings(selection, self.fits, trait, self.genes, guarantee)
-
-
-def _layer_name(path: Path) -> str:
-    """`ld` for fit.ld and for importance.ld.tsv."""
-    return re.sub(r"^(fit|importance)\.(?!tsv)|\.tsv(\.gz)?$", "", path.resolve().name)
