@@ -123,7 +123,7 @@ def _model(findings: Findings, fit: Fit) -> str:
             f"{len(settings['l1'])}) and epochs (at most {settings['epochs']}) were chosen by "
             f"{settings['folds']}-fold cross-validation."
         )
-    terms = ["additive", "dominance"] + ["screened pairwise interaction"] * (settings["pair_variants"] > 1)
+    terms = ["additive", "dominance"] + ["screened two- and three-way interaction"] * (settings["pair_variants"] > 1)
     burdens = [each.plan["grouping"] not in ("ld", "none") for each in findings.fits]
     terms += ["burden" if all(burdens) else "(for genes, windows or supplied groups) burden"] * any(burdens)
     text = (
@@ -135,7 +135,7 @@ def _model(findings: Findings, fit: Fit) -> str:
     seen = f"up to {settings['screen']} screened regions" if settings["screen"] else "all regions"
     return (
         f"{text} To this was added the median gradient score of an ensemble of {networks} after HiDe-MK ({HIDEMK}), "
-        f"fitted to the residual on {seen}; a network was kept only if it predicted held-out samples better."
+        f"fitted on {seen} and kept only if it predicted held-out samples better than those terms."
     )
 
 
