@@ -278,7 +278,7 @@ class Workspace(Folder):
 
     @contextmanager
     def writing(self, name: str) -> Iterator[io.BufferedWriter]:
-        (self.path / name).parent.mkdir(exist_ok=True)
+        (self.path / name).parent.mkdir(0o700 if self.kind.private else 0o777, exist_ok=True)
         with atomic_path(self.path / name, private=self.kind.private) as partial, partial.open("wb") as stream:
             yield stream
 

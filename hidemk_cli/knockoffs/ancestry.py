@@ -85,20 +85,26 @@ def component_count(spec: str) -> int | None:
     return None if spec == "auto" else int(spec)
 
 
+def _leading(
+    tiles: Callable[[], Iterator[tuple[slice, np.ndarray]]], size: int, count: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Eigenvalues and loadings, largest first, by subspace iteration."""
+    loadings = rng.standard_normal((size, count))
+    for _ in range(5):
+        basis, loadings, samples = np.linalg.qr(loadings)[0].astype(np.float32), np.zeros((size, count)), 0
+        for _, tile in tiles():
+            loadings += tile @ (tile.T @ basis)
+            samples += tile.shape[1]
+    variances, rotation = np.linalg.eigh(basis.T @ loadings / samples)
+    return variances[::-1], (basis @ rotation[:, ::-1]).astype(np.float32)
+
+
 def principal_axes(markers: Markers, count: int | None, rng: np.random.Generator) -> np.ndarray:
     """Loadings (markers, k). A component that one locus makes is passed over, whatever `count` is."""
     if count == 0 or markers.locus_count < 2:
         return np.empty((len(markers.loci), 0), np.float32)
     size = len(markers.loci)
-    loadings = rng.standard_normal((size, min(size, markers.samples - 1, (count or MAX_AUTOMATIC) + 22)))
-    for _ in range(5):
-        basis = np.linalg.qr(loadings)[0].astype(np.float32)
-        loadings = (
-            sum((tile @ (tile.T @ basis) for _, tile in markers.tiles()), np.zeros(basis.shape)) / markers.samples
-        )
-    variances, rotation = np.linalg.eigh(basis.T @ loadings)
-    variances, basis = variances[::-1], (basis @ rotation[:, ::-1]).astype(np.float32)
-
+    variances, basis = _leading(markers.tiles, size, min(size, markers.samples - 1, (count or MAX_AUTOMATIC) + 22), rng)
     loci, starts = np.unique(markers.loci, return_index=True)
     within = np.zeros((len(loci), len(variances)))
     for _, tile in markers.tiles():
@@ -109,8 +115,16 @@ def principal_axes(markers: Markers, count: int | None, rng: np.random.Generator
     chosen = (heaviest < MAX_LOCUS_SHARE * within.sum(axis=0)) & (variances > 1e-6)
     if count is None:
         # LD alone gives large eigenvalues too, but only ancestry makes distant loci agree with each other.
-        noise_edge = (1 + np.sqrt(size / markers.samples)) ** 2
-        chosen &= (variances > 1.2 * noise_edge) & (variances > 1.5 * within.sum(axis=0))
+        chosen &= variances > 1.5 * within.sum(axis=0)
+        if chosen.any():
+
+            def out_of_step() -> Iterator[tuple[slice, np.ndarray]]:
+                for span, tile in markers.tiles():
+                    for shift, (start, stop) in enumerate(zip(starts, [*starts[1:], size])):
+                        tile[start:stop] = np.roll(tile[start:stop], 37 * shift, axis=1)
+                    yield span, tile
+
+            chosen &= variances > 1.15 * _leading(out_of_step, size, len(variances), rng)[0][0]
     return basis[:, chosen][:, : count or MAX_AUTOMATIC]
 
 

@@ -20,17 +20,18 @@ class Marginal:
     usable: np.ndarray  # (variants,): passes the allele-count filter, on the mean over slots
     spread: np.ndarray  # the root of the weighted sum of squares about the mean; inf where a column may not be used
     score: np.ndarray  # the sum of the null model's residual times the column
+    described_score: np.ndarray  # the same with the trait's tails, as a regression would see it
     information: np.ndarray  # the score's variance per unit of noise, net of covariates and families; inf if none
-    noise: float
+    noise: float  # with the tails
 
     @property
     def z(self) -> np.ndarray:
-        return self.score / np.sqrt(self.information) / self.noise
+        return self.described_score / np.sqrt(self.information) / self.noise
 
 
 def marginal_tests(columns: Columns, response: Response) -> Scanning[Marginal]:
-    null = response.null
-    linear, square = yield np.stack([response.used, null.weights, null.residual])
+    null, described = response.null, response.with_tails()
+    linear, square = yield np.stack([response.used, null.weights, null.residual, described.residual])
     variance = square[1] - linear[1].astype(np.float64) ** 2 / null.weights.sum()
     usable = np.ones(len(columns), bool)
     if response.count < columns.knockoffs.sample_count:
@@ -52,4 +53,4 @@ def marginal_tests(columns: Columns, response: Response) -> Scanning[Marginal]:
         information *= exact / max(information[rows, slots].sum(), 1e-9)
     information = np.where(varies & (information > 1e-4 * variance), information, np.inf)
     spread = np.sqrt(np.where(varies, variance, np.inf))
-    return Marginal(linear[0], square[0], usable, spread, linear[2], information, response.noise(null))
+    return Marginal(linear[0], square[0], usable, spread, linear[2], linear[3], information, response.noise(described))

@@ -98,7 +98,8 @@ def _finish(
     scores = parts.sum(axis=0)
     effect = np.where(scores[:, 0] > 0, parts[:, :, 0].argmax(axis=0), NO_EFFECT).astype(np.int8)
     counts, score, information, z = (
-        columns.revealed(part)[:, 0] for part in (marginal.counts, marginal.score, marginal.information, marginal.z)
+        columns.revealed(part)[:, 0]
+        for part in (marginal.counts, marginal.described_score, marginal.information, marginal.z)
     )
     sign, minor = (
         np.where(np.isfinite(information), np.where(columns.flipped, -1, 1), np.nan),

@@ -12,7 +12,9 @@ from hidemk_cli.errors import InputError
 from hidemk_cli.knockoffs.packing import pad
 from hidemk_cli.runtime import log
 
-OUTLIER_SPANS = 2  # values are clipped this many times their central 98% range beyond that range
+# How far a value may lie beyond the central 98%, in units of that range: for a normal trait, 11.6 and 3.5 SDs from the
+# mean. Methods fit the second, or a term with few carriers could score as high as a real effect on one outlier.
+WILD_SPANS, FITTED_SPANS = 2, 0.25
 _RIDGE = 1e-6  # keeps a covariate that predicts some cases perfectly from diverging
 
 
@@ -44,7 +46,7 @@ class Response:
             )
         if np.ptp(values[known]) == 0:
             raise InputError(f"trait {name} is constant in the {self.count:,} samples that have every covariate")
-        self.values, self.unit = np.zeros(len(self.used)), 1.0
+        self.values, self._tails, self.unit = np.zeros(len(self.used)), np.zeros(len(self.used)), 1.0
         self.values[self.used] = values[known] if binary else self._standardized(values[known])
         scaled = covariates / np.abs(covariates).max(axis=0, initial=np.finfo(float).tiny)
         design = np.column_stack([np.ones(self.count), scaled - scaled.mean(axis=0)])
@@ -54,25 +56,28 @@ class Response:
         self.families = np.zeros(len(self.used), np.int64)  # from 1; 0 for samples with no relative
         self.family_variance = 0.0  # relative to the residual's, or on the logit scale
         self.null = self.profile(np.zeros(len(self.used)))
-        if self.null.deviance < (1 if binary else 1e-9 * self.count):
+        explained = self.with_tails().deviance < 1e-9 * self.count
+        if np.abs(self.null.residual).max() < 0.5 if binary else explained:
             what = "separate the cases from the controls" if binary else "explain all of its variance"
             raise InputError(f"trait {name}: the covariates {what}, which leaves nothing for the variants")
         if families is not None:
             self._add_families(families[known])
 
     def _standardized(self, values: np.ndarray) -> np.ndarray:
+        """Also sets `unit` and `_tails`."""
         low, high = np.quantile(values, [0.01, 0.99], method="nearest")
-        if high > low:
-            clipped = values.clip(low - OUTLIER_SPANS * (high - low), high + OUTLIER_SPANS * (high - low))
-            if outliers := np.count_nonzero(clipped != values):
-                log.warning(
-                    "trait %s: %d wild outliers are drawn in to the edge of the other values", self.name, outliers
-                )
-            values = clipped
-        size = np.abs(values).max()
-        centred = values / size - (values / size).mean()
-        self.unit = size * centred.std()
-        return centred / centred.std()
+        span = high - low or np.inf
+        tamed, fitted = (values.clip(low - spans * span, high + spans * span) for spans in (WILD_SPANS, FITTED_SPANS))
+        if outliers := np.count_nonzero(tamed != values):
+            log.warning("trait %s: %d wild outliers are drawn in towards the other values", self.name, outliers)
+        size = np.abs(fitted).max()
+        self.unit = size * (fitted / size).std()
+        self._tails[self.used] = (tamed - fitted) / self.unit
+        return (fitted - size * (fitted / size).mean()) / self.unit
+
+    def with_tails(self) -> State:
+        """The null model of the trait with only its wild outliers drawn in, for the effect sizes that are reported."""
+        return self.profile(-self._tails, self.null) if self._tails.any() else self.null
 
     def _add_families(self, families: np.ndarray) -> None:
         _, inverse, sizes = np.unique(families, return_inverse=True, return_counts=True)

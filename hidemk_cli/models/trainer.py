@@ -94,8 +94,9 @@ class Trainer:
             gradient.addcmul_(self._l1, weights.sign())
         mean.lerp_(gradient, 1 - _BETAS[0])
         square.lerp_(gradient.square_().add_(1e-30), 1 - _BETAS[1])
-        size = rate * (1 - _BETAS[1] ** step) ** 0.5 / (1 - _BETAS[0] ** step)
-        weights.addcdiv_(mean, square.sqrt().add_(_EPSILON), value=-size)
+        unbiased = (1 - _BETAS[1] ** step) ** 0.5
+        size = rate * unbiased / (1 - _BETAS[0] ** step)
+        weights.addcdiv_(mean, square.sqrt().add_(_EPSILON * unbiased), value=-size)
         if self.plan.proximal:
             # Adam moves a weight by about rate x z / sqrt(batches), so the threshold is a z-score over all samples.
             threshold = self._l1 * (rate / batches**0.5)
@@ -142,7 +143,7 @@ class Trainer:
             keep = torch.from_numpy(rule(self.losses)[0])
             self.kept[keep] = self.network.weights.data[keep]
             self.network.weights.data = tensors["weights"]
-            if checkpoints and time.monotonic() - last_saved > CHECKPOINT_SECONDS:
+            if checkpoints is not None and time.monotonic() - last_saved > CHECKPOINT_SECONDS:
                 arrays = {name: tensor.cpu().numpy() for name, tensor in tensors.items()}
                 checkpoints.save(self.plan.name, {**arrays, "losses": self.losses, "areas": self.areas})
                 last_saved = time.monotonic()
