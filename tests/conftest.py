@@ -1,0 +1,41 @@
+import os
+
+# Tests run side by side, and pools that each took every core would spin against each other.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+import pytest
+
+from hidemk_cli import api
+from hidemk_cli.knockoffs.store import open_knockoffs
+
+
+@pytest.fixture(scope="session")
+def cohort(tmp_path_factory):
+    """The prefix of a small study whose ten causal variants are easy to find."""
+    return api.simulate(
+        out=tmp_path_factory.mktemp("cohort") / "study", samples=2000, variants=300, loci=3, heritability=0.4
+    )
+
+
+@pytest.fixture(scope="session")
+def knockoffs(cohort):
+    return open_knockoffs(api.knockoffs(bfile=cohort, out=cohort.parent / "knockoffs", threads=1))
+
+
+@pytest.fixture(scope="session")
+def residual_knockoffs(cohort):
+    return open_knockoffs(api.knockoffs(bfile=cohort, out=cohort.parent / "residual", config="paper", threads=1))
+
+
+@pytest.fixture(scope="session")
+def gene_knockoffs(tmp_path_factory):
+    """Sequence data down to singletons, grouped by gene."""
+    prefix = api.simulate(
+        out=tmp_path_factory.mktemp("genes") / "study", cohort="sequence", samples=2000, variants=1200, loci=6
+    )
+    return open_knockoffs(
+        api.knockoffs(
+            bfile=prefix, groups="genes", genes=f"{prefix}.gtf", mac=1, out=prefix.parent / "knockoffs", threads=1
+        )
+    )

@@ -1,0 +1,111 @@
+"""The two swap tests, on which the FDR rests."""
+
+import copy
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy.stats import binom
+
+from hidemk_cli.models.columns import Columns
+from hidemk_cli.models.effects import Effect
+from hidemk_cli.models.methods import score_traits
+from hidemk_cli.models.response import Response
+from hidemk_cli.selection.knockoff_filter import group_scores, knockoff_statistics
+from tests.support import train_settings
+
+SHORT = {"epochs": 3, "min_epochs": 1, "members": 3, "folds": 2, "l1": [1e-4]}
+METHODS = {
+    "default": ("knockoffs", {}),
+    "unscreened": ("knockoffs", {"screen": 0, "pair_variants": 40, "epochs": 3}),
+    "burden": ("gene_knockoffs", {"epochs": 3}),
+    "lasso": ("knockoffs", {"method": "lasso"}),
+    "marginal": ("knockoffs", {"method": "marginal"}),
+    "group-lasso": ("knockoffs", {"method": "group-lasso"}),
+    "default on residual copies": ("residual_knockoffs", {"epochs": 3}),
+    "paper": ("residual_knockoffs", {"config": "paper", **SHORT}),
+    "stabilized": ("residual_knockoffs", {"config": "stabilized", **SHORT}),
+    "depth 1": ("residual_knockoffs", {"config": "paper", "depth": 1, **SHORT}),
+    "depth 0": ("residual_knockoffs", {"config": "paper", "depth": 0, **SHORT, "epochs": 1}),
+}
+
+
+@pytest.fixture(autouse=True)
+def always_keep_the_network(monkeypatch):
+    monkeypatch.setattr("hidemk_cli.models.hierarchy.LEAST_GAIN", -np.inf)
+
+
+def swapped(knockoffs, partners):
+    """The folder with each variant's original and its copy `partners[row]` exchanged; 0 leaves it."""
+    other, stacks = copy.copy(knockoffs), []
+    for block, rows in enumerate(knockoffs.blocks):
+        stack = np.concatenate([knockoffs.originals(block)[:, None], knockoffs.drawn(0, block)], axis=1)
+        places = np.arange(len(rows))
+        stack[places, 0], stack[places, partners[rows]] = stack[places, partners[rows]], stack[places, 0]
+        stacks.append(stack)
+    other.originals, other.drawn = lambda block: stacks[block][:, 0], lambda _, block: stacks[block][:, 1:]
+    return other
+
+
+def trait_with_every_effect(knockoffs, binary, rng):
+    frequency = knockoffs.variants["ALT_FREQ"].to_numpy()
+    common = np.flatnonzero(np.abs(frequency - 0.5) < 0.3)
+    calls = knockoffs.read(np.arange(len(frequency)))[:, 0, :2000] / knockoffs.scale
+    x = calls[common[np.linspace(0, len(common) - 1, 4).astype(int)]]
+    burden = calls[(knockoffs.groups == np.bincount(knockoffs.groups).argmax()) & (frequency < 0.003)].sum(axis=0)
+    values = (
+        x[0]
+        + 1.5 * (x[1] == 1)
+        + 2 * (x[2] - x[2].mean()) * (x[3] - x[3].mean())
+        + 1.5 * burden
+        + rng.normal(size=2000)
+    )
+    values = (values > np.median(values)) * 1.0 if binary else values
+    values[::7] = np.nan
+    return Response("y", values, binary, rng.normal(size=(np.isfinite(values).sum(), 1)), np.arange(2000) // 4)
+
+
+@pytest.mark.parametrize("binary", [False, True])
+@pytest.mark.parametrize("method", METHODS)
+def test_swapping_the_data_swaps_the_scores(request, method, binary):
+    name, options = METHODS[method]
+    knockoffs, rng = request.getfixturevalue(name), np.random.default_rng(3)
+    response, settings = trait_with_every_effect(knockoffs, binary, rng), train_settings(**options)
+    partners = rng.integers(knockoffs.copies + 1, size=knockoffs.groups.max() + 1)[knockoffs.groups]
+    exchange = np.tile(np.arange(knockoffs.copies + 1), (len(partners), 1))
+    exchange[np.arange(len(partners)), partners], exchange[:, 0] = 0, partners
+    columns, other = Columns(knockoffs, seed=1), Columns(swapped(knockoffs, partners), seed=1)
+    other.held = np.take_along_axis(exchange, columns.held, axis=1)
+    before, after = (next(score_traits(each, [response], settings, 1)) for each in (columns, other))
+    assert np.count_nonzero(before.scores[partners > 0]) >= 2
+    np.testing.assert_array_equal(np.take_along_axis(after.scores, exchange, axis=1), before.scores)
+    if method in ("default", "burden"):
+        expected = {Effect.ADDITIVE, Effect.DOMINANCE, Effect.INTERACTION} | (
+            {Effect.BURDEN} if method == "burden" else set()
+        )
+        assert expected <= set(before.stored["terms"][:, 0]) and before.stored["member_scores"].any()
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_on_null_traits_the_original_wins_no_more_than_its_share(request, method):
+    name, options = METHODS[method]
+    knockoffs, rng, wins, decided = request.getfixturevalue(name), np.random.default_rng(4), 0, 0
+    settings = replace(train_settings(**options), members=3)
+    for seed in range(2 if "depth" in method else 8):
+        values = rng.normal(size=2000)
+        response = Response("y", (values > 1) * 1.0 if seed % 2 else values, bool(seed % 2), np.empty((2000, 0)), None)
+        scores = next(score_traits(Columns(knockoffs, seed=seed), [response], settings, seed)).scores
+        statistics = knockoff_statistics(group_scores(scores.astype(float), knockoffs.groups))
+        wins, decided = wins + statistics.wins.sum(), decided + (statistics.tau > 0).sum()
+    assert decided > 60
+    assert wins <= binom.ppf(0.9995, decided, 1 / (knockoffs.copies + 1))
+
+
+def test_copies_that_equal_their_originals_give_it_no_edge(knockoffs):
+    """Coordinate descent gives a tie to the first column, which must not be the original."""
+    same = copy.copy(knockoffs)
+    same.drawn = lambda _, block: np.repeat(knockoffs.originals(block)[:, None], 5, axis=1)
+    response = trait_with_every_effect(knockoffs, False, np.random.default_rng(5))
+    scores = next(score_traits(Columns(same, seed=1), [response], train_settings(method="lasso"), 1)).scores
+    statistics = knockoff_statistics(group_scores(scores.astype(float), knockoffs.groups))
+    assert statistics.wins.sum() <= binom.ppf(0.9995, (statistics.tau > 0).sum(), 1 / 6)

@@ -1,0 +1,55 @@
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from hidemk_cli import api
+from hidemk_cli.artifacts import FORMAT_VERSION
+from hidemk_cli.errors import ArtifactError
+from tests.support import read
+
+STORED = Path(__file__).parent / "formats"
+
+
+@pytest.fixture
+def moved(tmp_path):
+    return Path(shutil.copytree(STORED / str(FORMAT_VERSION), tmp_path / "moved"))
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_folders_of_every_format_version_open_whole(version, tmp_path):
+    stored = STORED / str(version)
+    assert api.info(stored / "run")["format_version"] == str(version)
+    api.write(api.importance(stored / "run/fit"), tmp_path / "importance.tsv")
+    assert read(tmp_path / "importance.tsv").equals(read(stored / "run/importance.tsv"))
+    api.export(stored / "run/knockoffs", format="npy", out=tmp_path / "copies")
+    np.testing.assert_array_equal(np.load(tmp_path / "copies.npy"), np.load(stored / "copies.npy"))
+    fit = api.train(stored / "run/knockoffs", pheno=stored / "trait.tsv", method="marginal", out=tmp_path / "fit")
+    np.testing.assert_allclose(api.importance(fit)["BETA"], read(stored / "run/importance.tsv")["BETA"], rtol=2e-3)
+    api.report(stored / "run", out=tmp_path / "report.html")
+    assert (tmp_path / "report.html").stat().st_size > 10_000
+
+
+def flip_last_byte(path):
+    path.write_bytes(path.read_bytes()[:-1] + bytes([path.read_bytes()[-1] ^ 1]))
+
+
+@pytest.mark.parametrize("damage", [Path.unlink, flip_last_byte, lambda path: path.write_bytes(path.read_bytes()[:60])])
+@pytest.mark.parametrize("name", ["copies/1-000000.npy", "samples.tsv", "manifest.json"])
+def test_damage_is_refused_by_name(moved, name, damage):
+    damage(moved / "run/knockoffs" / name)
+    with pytest.raises(ArtifactError, match=name):
+        api.train(moved / "run/knockoffs", pheno=moved / "trait.tsv", method="marginal", out=moved / "fit")
+    assert not (moved / "fit").exists()
+
+
+def test_a_newer_edited_or_mistaken_folder_is_refused(moved):
+    with pytest.raises(ArtifactError, match="is a knockoffs folder, not a fit"):
+        api.importance(moved / "run/knockoffs")
+    manifest = json.loads((path := moved / "run/fit/manifest.json").read_text())
+    for change, message in (({"seed": 9}, "damaged or edited"), ({"format_version": FORMAT_VERSION + 1}, "upgrade")):
+        path.write_text(json.dumps(manifest | change))
+        with pytest.raises(ArtifactError, match=message):
+            api.importance(path.parent)
