@@ -12,8 +12,8 @@ from hidemk_cli.models.lasso import MAX_TERMS, Lasso
 from hidemk_cli.models.marginal import Marginal
 from hidemk_cli.models.pairs import PairScreen
 from hidemk_cli.models.posterior import Posterior, sample_effects
-from hidemk_cli.models.rivals import rivals
 from hidemk_cli.models.response import Response
+from hidemk_cli.models.rivals import rivals
 from hidemk_cli.models.terms import Term, Terms
 from hidemk_cli.runtime import log
 
@@ -88,7 +88,10 @@ class DirectPath:
             self._relax()
         screen = PairScreen(self.columns, self.marginal, self.response.count, self.settings.pair_variants)
         for _ in range(_PAIR_SCANS):
-            if not self._admit(screen.candidates(self.lasso.state, self.lasso.noise)):
+            before = len(self.terms)
+            self._admit(screen.candidates(self.lasso.state, self.lasso.noise))
+            # Only a strong pair has enough proxies to have crowded others out of the screen.
+            if not (np.abs(self.lasso.z[before:]) > 2).any():
                 break
             self._relax()
         self._relax()
@@ -104,7 +107,9 @@ class DirectPath:
         def draw(quick: bool) -> tuple[Posterior, np.ndarray]:
             correlation, z, units = lasso.quadratic()
             effects = 10 + int((np.abs(lasso.z) > 1).sum() * 1.5)
-            return sample_effects(correlation, z, self.catalogue.priors(self.terms) * (units > 0), effects, rng, quick=quick), units
+            return sample_effects(
+                correlation, z, self.catalogue.priors(self.terms) * (units > 0), effects, rng, quick=quick
+            ), units
 
         for _ in range(_RIVAL_ROUNDS):
             posterior, units = draw(quick=True)
@@ -135,7 +140,9 @@ class DirectPath:
             Effect.INTERACTION: PAIR_PENALTY,
             Effect.BURDEN: self.penalty,
         }
-        penalties = np.array([fixed.get(term.effect) or self._additive_penalties[term.factors[0][0]] for term in wanted])
+        penalties = np.array(
+            [fixed.get(term.effect) or self._additive_penalties[term.factors[0][0]] for term in wanted]
+        )
         self.terms += wanted
         self._full_penalties = np.append(self._full_penalties, penalties)
         self.lasso.add(self.catalogue.values(wanted), penalties)
@@ -167,7 +174,9 @@ class DirectPath:
         """The linear predictor without the weak terms, which fit the network's validation samples by chance alone."""
         lasso = self.lasso
         saved = lasso.coefficients, lasso.penalties, lasso.state
-        firm = (self._group_scores() >= FIRM) & (lasso.coefficients != 0) & ~np.array([*map(left_out, self.terms)], bool)
+        firm = (
+            (self._group_scores() >= FIRM) & (lasso.coefficients != 0) & ~np.array([*map(left_out, self.terms)], bool)
+        )
         lasso.coefficients, lasso.penalties = lasso.coefficients * firm, np.where(firm, 0.1, 1e9)
         lasso.state = self.response.profile(lasso.genetic(lasso.coefficients), lasso.state)
         lasso.solve(update_noise=False)

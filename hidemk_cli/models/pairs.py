@@ -44,13 +44,13 @@ class PairScreen:
         scores = np.abs(
             pair_scores(self._sums(), None, state.residual, state.weights, self.columns.device, _VARIANCE_SAMPLES)
         )
-        scores[groups[:, None] >= groups] = 0
+        scores[groups[:, None] == groups] = 0
         left, right = np.nonzero(scores > 2.5 * noise)
         order = np.argsort(-scores[left, right], kind="stable")
         left, right = left[order], right[order]
-        first = np.sort(np.unique(groups[left] * (groups.max() + 1) + groups[right], return_index=True)[1])[
-            :GROUP_PAIRS
-        ]
+        first = np.sort(
+            np.unique(np.sort([groups[left], groups[right]], axis=0).T @ [groups.max() + 1, 1], return_index=True)[1]
+        )[:GROUP_PAIRS]
         pairs = zip(self.rows[left[first]].tolist(), self.rows[right[first]].tolist())
         return [term for pair in pairs for term in self._products(*sorted(pair), state, THRESHOLD * noise)]
 

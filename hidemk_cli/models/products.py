@@ -5,15 +5,15 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
-_CHUNK = 2048
+from hidemk_cli.models.scans import scan_rows
+
+_CHUNK, _STRIP = 2048, 256
 
 
-def float_chunks(
-    rows: np.ndarray, centres: np.ndarray, device: str, stop: int | None = None
-) -> Iterator[tuple[slice, torch.Tensor]]:
+def float_chunks(rows: np.ndarray, centres: np.ndarray, device: str) -> Iterator[tuple[slice, torch.Tensor]]:
     """Ranges of samples, each with the centred rows there as float32."""
     middle = torch.tensor(centres[:, None], dtype=torch.float32, device=device)
-    for start in range(0, min(rows.shape[1], stop or rows.shape[1]), _CHUNK):
+    for start in range(0, rows.shape[1], _CHUNK):
         span = slice(start, start + _CHUNK)
         yield span, torch.from_numpy(rows[:, span]).to(device).float().sub_(middle)
 
@@ -30,18 +30,19 @@ def pair_scores(
     device: str,
     sample: int | None = None,
 ) -> np.ndarray:
-    """Score statistics of the products of centred rows: those before `split` by those after, or all by all.
-
-    With `sample`, their variances come from that many samples only.
-    """
-    centres = np.array([row @ weights for row in rows]) / weights.sum()
-    left, right = slice(split), slice(split, None)
-    along, weight = on_device(residual, device), on_device(weights, device)
-    scores = sum((part[left] * along[span]) @ part[right].T for span, part in float_chunks(rows, centres, device))
-    variances, seen = torch.zeros((), device=device), 0.0
-    for span, part in float_chunks(
-        rows, centres, device, sample if weights[:sample].sum() > weights.sum() / 200 else None
-    ):
-        part.square_()
-        variances, seen = variances + (part[left] * weight[span]) @ part[right].T, seen + weights[span].sum()
-    return (scores / (variances * (weights.sum() / seen) + 1e-6).sqrt()).cpu().numpy()
+    """Score statistics of the products of centred rows: those before `split` by those after or, with no split, each
+    by the later ones. With `sample`, their variances come from that many samples only."""
+    centres = scan_rows(rows, np.zeros(len(rows), bool), weights[None].astype(np.float32))[0, 0] / weights.sum()
+    strips = [(slice(first, first + _STRIP), slice(first, None)) for first in range(0, len(rows), _STRIP)]
+    sample = sample if weights[:sample].sum() > weights.sum() / 200 else None
+    scores, variances = torch.zeros((2, len(rows), len(rows)), device=device)
+    along, weight, seen = on_device(residual, device), on_device(weights, device), 0.0
+    for span, part in float_chunks(rows, centres, device):
+        squares = part.square() if sample is None or span.start < sample else None
+        seen += 0 if squares is None else weights[span].sum()
+        for left, right in strips if split is None else [(slice(split), slice(split, None))]:
+            scores[left, right].addmm_(part[left] * along[span], part[right].T)
+            if squares is not None:
+                variances[left, right].addmm_(squares[left] * weight[span], squares[right].T)
+    scores /= (variances * (weights.sum() / seen) + 1e-6).sqrt()
+    return (scores.triu(1) if split is None else scores[:split, split:]).cpu().numpy()
