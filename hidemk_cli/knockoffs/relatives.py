@@ -13,6 +13,7 @@ from hidemk_cli.simd import count_bits, kernel
 
 RELATIONSHIP = 0.25
 MIN_LOCI = 10  # with fewer, a cluster is a shared haplotype, and its effect would hide the very signal sought
+_NOISE_SDS = 5  # on few markers, unrelated samples reach 0.25 by chance, so the cut rises
 _FEATURES = 1024
 _SKETCH_WORDS = 8
 _NEAREST = 8
@@ -66,7 +67,7 @@ def families_from_genotypes(
         features[span] /= np.linalg.norm(features[span], axis=1, keepdims=True) + 1e-9
         sketches[:, span] = np.packbits(features[span] @ directions > 0, axis=1).view(np.uint64).T
     pairs = np.concatenate(list(in_parallel(lambda span: _nearest(sketches, span.start, span.stop), spans, threads)))
-    return np.unique(_merge(features, pairs), return_inverse=True)[1]
+    return np.unique(_merge(features, pairs, max(RELATIONSHIP, _NOISE_SDS / np.sqrt(size))), return_inverse=True)[1]
 
 
 @kernel
@@ -98,7 +99,7 @@ def _nearest(sketches: np.ndarray, start: int, stop: int) -> np.ndarray:
 
 
 @kernel
-def _merge(sums: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+def _merge(sums: np.ndarray, pairs: np.ndarray, least: float) -> np.ndarray:
     """Closest pairs first. The mean relationship between two clusters is the product of their mean features."""
     closeness = np.empty(len(pairs))
     for index in range(len(pairs)):
@@ -106,7 +107,7 @@ def _merge(sums: np.ndarray, pairs: np.ndarray) -> np.ndarray:
     parent, sizes = np.arange(len(sums)), np.ones(len(sums))
     for index in np.argsort(-closeness):
         left, right = _root(parent, pairs[index, 0]), _root(parent, pairs[index, 1])
-        if left != right and _dot(sums[left], sums[right]) >= RELATIONSHIP * sizes[left] * sizes[right]:
+        if left != right and _dot(sums[left], sums[right]) >= least * sizes[left] * sizes[right]:
             if sizes[left] < sizes[right]:
                 left, right = right, left
             parent[right] = left

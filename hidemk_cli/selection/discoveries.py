@@ -152,3 +152,11 @@ def _log_layer(selection: Selection, index: int) -> None:
             "%stoo few groups: with M = %d, this FDR needs at least %.0f discoveries, and there are only %d groups"
         )
         log.warning(message, label, copies, np.ceil(needed), groups)
+    elif not layered and not redrawn:
+        statistics = layer.statistics
+        clear = int((statistics.wins & (statistics.tau > statistics.tau[~statistics.wins].max(initial=0))).sum())
+        if clear:
+            message = (
+                "%d group(s) outscore every copy, but with M = %d this FDR needs %.0f; see --all, or draw --copies %.0f"
+            )
+            log.warning(message, clear, copies, np.ceil(needed), np.ceil(needed * copies / clear))
