@@ -67,7 +67,8 @@ def knockoffs(
     inputs, settings = chosen[GenotypeInputs], chosen[KnockoffSettings]
     if chosen[General].device == "cuda":
         choose_device("cuda")
-    source = generate.read_source(generate.open_inputs(inputs), inputs, chosen[CovariateInputs], settings)
+    genotypes, genes = generate.open_inputs(inputs), generate.genes_of(inputs)
+    source = generate.read_source(genotypes, inputs, chosen[CovariateInputs], settings, genes)
     generate.write_knockoffs(
         source, Path(out), settings, chosen[General], shard=shard, prepare_only=prepare, force=force
     )

@@ -12,6 +12,7 @@ from hidemk_cli.artifacts import Workspace, digest, file_digest
 from hidemk_cli.config import CovariateInputs, General, GenotypeInputs, KnockoffSettings
 from hidemk_cli.errors import InputError, UsageError
 from hidemk_cli.inputs.covariates import read_covariates
+from hidemk_cli.inputs.genes import Genes, read_genes
 from hidemk_cli.inputs.genotypes import Genotypes, open_genotypes
 from hidemk_cli.inputs.traits import Trait
 from hidemk_cli.knockoffs import store
@@ -30,16 +31,21 @@ def open_inputs(inputs: GenotypeInputs) -> Genotypes:
     return open_genotypes(**filters, chromosomes=inputs.chr)
 
 
+def genes_of(inputs: GenotypeInputs) -> Genes | None:
+    return read_genes(inputs.genes, inputs.chr_set) if inputs.genes else None
+
+
 def read_source(
     genotypes: Genotypes,
     inputs: GenotypeInputs,
     tables: CovariateInputs,
     settings: KnockoffSettings,
+    genes: Genes | None,
     traits: Sequence[Trait] = (),
 ) -> Source:
     """Checks every input but the genotypes' calls. The columns of `traits` are never covariates."""
     component_count(settings.pcs)
-    grouping = parse_grouping(settings.groups, inputs.genes, inputs.chr_set)
+    grouping = parse_grouping(settings.groups, genes)
     covariates = read_covariates(
         tables.covar,
         genotypes.samples,
@@ -118,8 +124,6 @@ def write_knockoffs(
                 if workspace.finished:
                     return
                 if not workspace.has(store.PLAN):
-                    # The copies are counted later, once the filters have had their say.
-                    limits.require_disk((expected or 0) * bytes_per_row(samples, settings), out)
                     prepare(workspace, source, settings, general.seed, threads)
             if prepare_only:
                 return

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from hidemk_cli.errors import InputError, UsageError
-from hidemk_cli.inputs.genes import Genes, read_genes
+from hidemk_cli.inputs.genes import Genes
 from hidemk_cli.inputs.groups import read_group_file
 from hidemk_cli.knockoffs.packing import correlations
 from hidemk_cli.runtime import in_parallel, log
@@ -36,14 +36,14 @@ class Grouping:
         return [self.kind, self.size, None if table is None else table.write_csv()]
 
 
-def parse_grouping(spec: str, genes: Path | None, chr_set: int | None) -> Grouping:
+def parse_grouping(spec: str, genes: Genes | None) -> Grouping:
     kind, _, size = spec.partition(":")
     if spec == "none":
         return Grouping("none")
     if spec == "genes":
         if genes is None:
             raise UsageError("the grouping `genes` needs --genes FILE")
-        return Grouping("genes", genes=read_genes(genes, chr_set))
+        return Grouping("genes", genes=genes)
     if kind in ("ld", "windows"):
         try:
             number = float(size or (0.5 if kind == "ld" else "nan"))

@@ -9,6 +9,7 @@ from hidemk_cli.errors import InputError
 from hidemk_cli.inputs.chromosomes import canonical, genome_order
 from hidemk_cli.inputs.genotypes import DOSAGE_SCALE, Genotypes
 from hidemk_cli.knockoffs.packing import call_counts, pack, pad
+from hidemk_cli.limits import require_disk
 from hidemk_cli.runtime import progress
 
 _TABLE = f"{SCRATCH}/variants.tsv"
@@ -45,7 +46,8 @@ def stage(
     if not workspace.has(_TABLE):
         dropped = dict.fromkeys(("missing", "constant", "rare"), 0)
         dosages = settings.generator == "residual"
-        tables = []
+        tables: list[pl.DataFrame] = []
+        seen = 0
         for piece, chunk in enumerate(progress(genotypes.chunks(dosages), "reading")):
             values = chunk.values if kept.all() else chunk.values.compress(kept, axis=1)
             packed = pack(
@@ -56,6 +58,12 @@ def stage(
             for reason, failing in _failures(counts, settings).items():
                 dropped[reason] += int((failing & passing).sum())
                 passing &= ~failing
+            # Half of what the variants so far foretell, so that a hopeless job is refused at once and no other is.
+            seen, passed = seen + len(packed), sum(map(len, tables)) + int(passing.sum())
+            rows = max(passed, passed / seen * (genotypes.variant_count or 0) / 2) * (
+                settings.copies * settings.draws + 1
+            )
+            require_disk(rows * packed[0].nbytes * (4 if dosages else 1), workspace.path)
             workspace.save_array(f"{SCRATCH}/calls-{piece}.npy", packed[passing])
             if dosages:
                 workspace.save_array(f"{SCRATCH}/dosages-{piece}.npy", pad(values[passing]))

@@ -42,7 +42,7 @@ def screen_regions(columns: Columns, usable: np.ndarray, evidence: np.ndarray, s
     regions, free = np.full((most, size), PADDING), np.flatnonzero(usable)
     taper = 1 - np.linspace(-0.7, 0.7, size) ** 4
     for region in regions:
-        centre = np.convolve(evidence[free], taper)[size // 2 :][: len(free)].argmax()
+        centre = int(np.convolve(evidence[free], taper)[size // 2 :][: len(free)].argmax())
         near = np.arange(max(0, centre - size), min(len(free), centre + size + 1))
         near = near[columns.chromosomes[free[near]] == columns.chromosomes[free[centre]]]
         near = np.sort(near[np.argsort(np.abs(free[near] - free[centre]), kind="stable")[:size]])

@@ -52,7 +52,7 @@ class PairScreen:
             np.unique(np.sort([groups[left], groups[right]], axis=0).T @ [groups.max() + 1, 1], return_index=True)[1]
         )[:GROUP_PAIRS]
         pairs = zip(self.rows[left[first]].tolist(), self.rows[right[first]].tolist())
-        return [term for pair in pairs for term in self._products(*sorted(pair), state, THRESHOLD * noise)]
+        return [term for pair in pairs for term in self._products(min(pair), max(pair), state, THRESHOLD * noise)]
 
     def _products(self, one: int, two: int, state: State, threshold: float) -> list[Term]:
         """The best products of a column of each variant that pass the threshold."""

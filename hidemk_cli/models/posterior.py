@@ -43,7 +43,7 @@ def sample_effects(
     sweeps = _SWEEPS[0] if quick else int(np.clip(_WORK / (effects * terms), *_SWEEPS))
     gram, chains = pad(correlation.astype(np.float32)), 1 if quick else CHAINS
     draws = [_chain(gram, pad(z.astype(np.float32)), log_prior, effects, sweeps, child) for child in rng.spawn(chains)]
-    inclusion, size, _ = np.mean(draws, axis=0, dtype=np.float64)[:, :terms]
+    inclusion, size, _ = np.array(draws, np.float64)[:, :, :terms].mean(axis=0)
     return Posterior(inclusion, size, draws[0][2, :terms].astype(np.float64))
 
 
@@ -112,6 +112,6 @@ def _pick(odds: np.ndarray, tile_odds: np.ndarray, point: float) -> int:
                 point -= odds[term]
                 if point < 0:
                     return term
-            return tile * LANES + odds[tile * LANES : (tile + 1) * LANES].argmax()
+            return tile * LANES + int(odds[tile * LANES : (tile + 1) * LANES].argmax())
         point -= tile_odds[tile]
     return -1

@@ -85,6 +85,15 @@ def read_study(knockoffs: Knockoffs, inputs: TraitInputs, tables: CovariateInput
         id_column=tables.id_column,
         minus_nine=tables.minus_nine,
     )
+    families = families_of(knockoffs, families_spec)
+    study = join_study(knockoffs, traits, own, families)
+    if families_spec == "auto" and knockoffs.plan["families_from"] == "FID":
+        refuse_batches(study.traits, families)
+    return study
+
+
+def join_study(knockoffs: Knockoffs, traits: Sequence[Trait], own: Covariates, families: np.ndarray | None) -> Study:
+    """The folder's covariates are always included."""
     kept = knockoffs.covariates
     for trait in traits:
         known = ~np.isnan(trait.values)
@@ -108,12 +117,9 @@ def read_study(knockoffs: Knockoffs, inputs: TraitInputs, tables: CovariateInput
     if (incomplete := np.isnan(covariates.values).any(axis=1)).any():
         log.info("samples dropped for a missing covariate: %d", incomplete.sum())
     traits = [Trait(trait.name, np.where(incomplete, np.nan, trait.values), trait.binary) for trait in traits]
-    families = families_of(knockoffs, families_spec)
-    if families_spec == "auto" and knockoffs.plan["families_from"] == "FID":
-        refuse_batches(traits, families)
-    origins = [origin(trait, samples) for trait in traits]
+    origins = [origin(trait, knockoffs.samples) for trait in traits]
     refuse_reuse(traits, origins, knockoffs.plan["range_origins"])
-    return Study(traits, covariates, families, origins)
+    return Study(list(traits), covariates, families, origins)
 
 
 def families_of(knockoffs: Knockoffs, spec: str) -> np.ndarray | None:

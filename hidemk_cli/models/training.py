@@ -103,6 +103,7 @@ def write_fit(
             if dropped:
                 log.info("trait %s: %d variants are too rare in its samples, and score 0", summary["name"], dropped)
         workspace.save_table(fit.VARIANTS, knockoffs.variants.select(fit.VARIANT_COLUMNS))
+        log.info("%s: %d trait(s) fitted by the %s method", out, len(summaries), settings.method)
         path = os.path.relpath(knockoffs.folder.path.resolve(), out.resolve())
         workspace.finish(
             {

@@ -16,7 +16,6 @@ from hidemk_cli.config import (
     TraitInputs,
 )
 from hidemk_cli.errors import UsageError
-from hidemk_cli.inputs.genes import read_genes
 from hidemk_cli.inputs.traits import Trait
 from hidemk_cli.knockoffs import generate
 from hidemk_cli.knockoffs.groups import parse_grouping
@@ -27,7 +26,7 @@ from hidemk_cli.models.fit import Fit
 from hidemk_cli.models.training import settings_record, write_fit
 from hidemk_cli.results.annotation import annotate_table
 from hidemk_cli.results.formats import write_table
-from hidemk_cli.runtime import choose_device, log, quietly
+from hidemk_cli.runtime import choose_device, log
 from hidemk_cli.selection.discoveries import check_options, select_groups
 from hidemk_cli.workflow.layout import GENES, RUN, Layout, layer_names
 
@@ -41,12 +40,12 @@ class Chain:
             raise UsageError("--draws with several --layers: no theory covers the two together")
         names = layer_names([settings.groups for settings in self.settings])
         check_options(len(names), options[SelectSettings].fdr, names)
-        self.genes = read_genes(inputs.genes, inputs.chr_set) if inputs.genes else None
+        self.genes = generate.genes_of(inputs)
 
         genotypes = generate.open_inputs(inputs)
         self.traits = study.traits_for(genotypes.samples, genotypes.pedigree_traits, options[TraitInputs], tables)
-        source = generate.read_source(genotypes, inputs, tables, self.settings[0], self.traits)
-        later = (parse_grouping(settings.groups, inputs.genes, inputs.chr_set) for settings in self.settings[1:])
+        source = generate.read_source(genotypes, inputs, tables, self.settings[0], self.genes, self.traits)
+        later = (parse_grouping(settings.groups, self.genes) for settings in self.settings[1:])
         self.sources = [source, *(replace(source, grouping=grouping) for grouping in later)]
         samples = genotypes.samples.filter(source.kept)
         traits = [Trait(trait.name, trait.values[source.kept], trait.binary) for trait in self.traits]
@@ -55,6 +54,7 @@ class Chain:
         study.refuse_reuse(traits, [study.origin(trait, samples) for trait in traits], genotypes.origins)
         for trait in traits:
             study.check_trait(trait, source.covariates)
+        self._kept_traits = traits
         self.layout = Layout(names, [trait.name for trait in traits])
 
     def workspace(self) -> Workspace:
@@ -98,14 +98,16 @@ class Chain:
                 complete_reports(self.out, self.layout)
 
     def _analyse(self, workspace: Workspace, general: General) -> None:
-        options, layout, settings = self.options, self.layout, self.options[TrainSettings]
+        layout, settings = self.layout, self.options[TrainSettings]
         self.draw()
         for layer in range(len(layout.layers)):
             knockoffs = open_knockoffs(self.out / layout.knockoffs(layer))
             if self.genes:
                 self.genes.check_matches(knockoffs.variants["CHROM"].unique(), knockoffs.plan["build"], "the genotypes")
-            with quietly():  # the traits and covariates were described when they were checked
-                joined = study.read_study(knockoffs, options[TraitInputs], options[CovariateInputs], settings.families)
+            # No table is read again, as it may have come through a pipe. The folder holds the covariates.
+            same = settings.families == self.settings[0].families
+            families = study.families_of(knockoffs, "auto" if same else settings.families)
+            joined = study.join_study(knockoffs, self._kept_traits, knockoffs.covariates, families)
             write_fit(knockoffs, joined, self.out / layout.fit(layer), settings, general, force=self.force)
         if self.genes:
             workspace.save_table(GENES, self.genes.table.rename({"CHROM": "#CHROM"}))

@@ -2,6 +2,7 @@ import gzip
 import shutil
 import stat
 import subprocess
+import sys
 
 import numpy as np
 import polars as pl
@@ -110,6 +111,14 @@ def test_a_trait_saved_by_any_program_gives_identical_scores(cohort, knockoffs, 
             )
         )
     assert tables[0]["T0"].max() > 3 and all(table.equals(tables[0]) for table in tables)
+
+
+def test_tables_may_come_through_pipes(cohort, tmp_path):
+    piped = f"--pheno <(cat {cohort}.pheno) --covar <(cat {cohort}.covar) --genes <(cat {cohort}.gtf) --groups genes"
+    command = f"{sys.executable} -m hidemk_cli run --bfile {cohort} {piped} --no-hierarchy --threads 1 --out piped"
+    subprocess.run(["bash", "-c", command], cwd=tmp_path, check=True)
+    expected = run(cohort, tmp_path / "files", genes=f"{cohort}.gtf", groups="genes") / "discoveries.tsv"
+    assert (tmp_path / "piped/discoveries.tsv").read_bytes() == expected.read_bytes()
 
 
 def test_several_traits_each_get_a_folder_and_their_own_result(cohort, tmp_path):
