@@ -87,7 +87,7 @@ def command(*groups: type, log_inside: bool = False) -> Decorator:
             general = {name: given[name] for name in option_names(General)}
             threads = thread_count(Options((General,), given["config"], general)[General].threads)
             # Libraries size their pools when they are imported, which has not happened yet.
-            for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS", "POLARS_MAX_THREADS"):
+            for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "POLARS_MAX_THREADS"):
                 os.environ[name] = str(threads)
             if General not in groups:
                 given = {name: value for name, value in given.items() if name not in (*general, "config")}

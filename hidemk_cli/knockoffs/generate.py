@@ -170,6 +170,7 @@ def _draw_share(
         strata = sex if contigs[block] == "X" else None
         drawn = draw_block(own, near, covariates, strata, settings, random_stream(seed, "copies", draw, block))
         workspace.save_array(store.copies_name(draw, block), drawn)
+        log.debug("draw %d: block %d of %d is written", draw + 1, block + 1, len(blocks))
 
     share = range(len(blocks) * (index - 1) // count, len(blocks) * index // count)
     needed = sorted({*share, *(other for block in share if odd[block] for other in beside(block))})

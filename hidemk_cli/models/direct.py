@@ -147,6 +147,12 @@ class DirectPath:
         self._full_penalties = np.append(self._full_penalties, penalties)
         self.lasso.add(self.catalogue.values(wanted), penalties)
         self.lasso.solve()
+        log.debug(
+            "trait %s: %d of %d terms are in the fit",
+            self.response.name,
+            np.count_nonzero(self.lasso.z),
+            len(self.terms),
+        )
         return True
 
     @property
