@@ -23,8 +23,9 @@ from hidemk_cli.config import PATH
 @options.out_file
 @options.force
 def calibrate(knockoffs: tuple[Path, ...], out: Path | None, force: bool, **given: Any) -> None:
-    """Measure the FDR and the power on traits planted on your own genotypes.
+    """Measure the FDR and the power on your own genotypes.
 
+    It plants traits on them, and analyses those as train would.
     Several KNOCKOFFS folders are layers, finest first.
 
     \b

@@ -10,7 +10,7 @@ from hidemk_cli.config import PATH
 @options.command()
 @click.argument("path", type=PATH)
 def info(path: Path) -> None:
-    """Describe a folder or a table that hidemk wrote, and verify its checksums.
+    """Describe and verify a folder or table that hidemk wrote.
 
     \b
     Example:

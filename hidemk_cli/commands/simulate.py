@@ -14,7 +14,7 @@ from hidemk_cli.config import PATH, POSITIVE
 @click.option("--traits", type=POSITIVE, default=1, show_default=True, metavar="N", help="Named Y, or Y1, Y2, ...")
 @options.force
 def simulate(**given: Any) -> None:
-    """Write a cohort with realistic LD, traits, genes and the causal list.
+    """Write a cohort with LD, traits, genes and the causal list.
 
     \b
     Example:

@@ -58,7 +58,15 @@ def read_source(
     kept = ~np.isnan(covariates.values).any(axis=1)
     if kept.sum() <= len(covariates.names) + 1:
         source = tables.covar or genotypes.files[0]
-        raise InputError(f"{source}: {kept.sum()} usable samples are too few for {len(covariates.names)} covariates")
+        cause = f"{kept.sum()} usable samples are too few for {len(covariates.names)} covariates"
+        raise InputError(f"{source}: {cause}" + "; choose some with --covar-name" * bool(covariates.names))
+    if kept.mean() < 0.8:
+        log.warning(
+            "%s: %d of %d samples lack a covariate, and are left out; --covar-name chooses",
+            tables.covar,
+            (~kept).sum(),
+            len(kept),
+        )
     families = (
         None
         if settings.families in ("auto", "none")
