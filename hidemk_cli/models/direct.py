@@ -22,7 +22,6 @@ NULLS_PER_GROUP = 0.15  # the same within a gene or window, whose score would ot
 DOMINANCE_PENALTY, PAIR_PENALTY = 3.0, 4.0
 RIVALLED = 3.5  # effects from this z have their rivals sought
 NEGLIGIBLE = 0.01
-FIRM = 3.0  # a group's score from which its terms stay in place under the network
 _ROUNDS, _PER_ROUND, _PAIR_SCANS, _RIVAL_ROUNDS = 12, 1024, 3, 3
 _LINKED = 50  # variants
 _NEAR = 0.93  # terms this close to their penalty join the working set early, which saves passes
@@ -45,7 +44,8 @@ class DirectPath:
         self.catalogue = Terms(columns, response, marginal, columns.spans_genes and settings.method == "hidemk")
         self.lasso = Lasso(response, columns.device)
         self.terms: list[Term] = []
-        self._full_penalties = np.empty(0)
+        self._full_penalties, self._means = np.empty(0), np.empty(0)
+        self.inclusion = np.empty(0)  # the expected number of effects on each term
         self._sizes: np.ndarray | None = None
         tests = max(1, int(marginal.usable.sum())) * columns.width
         self.penalty = max(settings.penalty, chance_threshold(min(NULL_COLUMNS, response.count / 4), tests))
@@ -125,8 +125,9 @@ class DirectPath:
                     wanted += found
             if not self._admit(list(dict.fromkeys(wanted))):
                 break
-        sizes = draw(quick=False)[0].size
-        self._sizes = np.where(sizes > NEGLIGIBLE, sizes, 0)
+        posterior, units = draw(quick=False)
+        self.inclusion = posterior.inclusion
+        self._sizes, self._means = np.where(posterior.size > NEGLIGIBLE, posterior.size, 0), posterior.mean * units
 
     def _admit(self, wanted: list[Term]) -> bool:
         known = set(self.terms)
@@ -176,16 +177,7 @@ class DirectPath:
         self.lasso.penalties = self._full_penalties * np.where(self.lasso.coefficients != 0, factors, 1)
         self.lasso.solve()
 
-    def firm_predictor(self, left_out: Callable[[Term], bool] = lambda _: False) -> np.ndarray:
-        """The linear predictor without the weak terms, which fit the network's validation samples by chance alone."""
-        lasso = self.lasso
-        saved = lasso.coefficients, lasso.penalties, lasso.state
-        firm = (
-            (self._group_scores() >= FIRM) & (lasso.coefficients != 0) & ~np.array([*map(left_out, self.terms)], bool)
-        )
-        lasso.coefficients, lasso.penalties = lasso.coefficients * firm, np.where(firm, 0.1, 1e9)
-        lasso.state = self.response.profile(lasso.genetic(lasso.coefficients), lasso.state)
-        lasso.solve(update_noise=False)
-        predictor = lasso.state.predictor
-        lasso.coefficients, lasso.penalties, lasso.state = saved
-        return predictor
+    def predictor(self, left_out: Callable[[Term], bool] = lambda _: False) -> np.ndarray:
+        """The whole linear predictor at the posterior mean, with covariates and families fitted to the terms kept."""
+        kept = self._means * ~np.array([*map(left_out, self.terms)], bool)
+        return self.response.profile(self.lasso.genetic(kept), self.lasso.state).predictor

@@ -64,9 +64,7 @@ def fit_hierarchy(direct: DirectPath, settings: TrainSettings, seed: int, checkp
         return term.effect != Effect.BURDEN and first in seen and last in seen and last - first < settings.kernel_size
 
     rng = random_stream(seed, "hierarchy")
-    data = deal(
-        columns, response, regions, direct.firm_predictor(replaced), settings.folds, rng, direct.firm_predictor()
-    )
+    data = deal(columns, response, regions, direct.predictor(replaced), settings.folds, rng, direct.predictor())
     means = marginal.counts[regions] / response.count
     sds = np.sqrt(np.maximum(marginal.squares[regions] / response.count - means**2, 0))
     # A rare variant keeps a small SD: scaled to 1, its few carriers would swamp the region.
@@ -74,11 +72,13 @@ def fit_hierarchy(direct: DirectPath, settings: TrainSettings, seed: int, checkp
     network = Network(data, settings, means * columns.scale, scales / columns.scale, settings.members)
     network.initialize(rng, START + START_PER_Z * np.minimum(scores[regions], 5))
 
+    # The direct path has seen the held-out samples too, which flatters it by about 2 for each effect.
+    optimism = 2 * direct.inclusion @ np.array([*map(replaced, direct.terms)], float)
+    unit = 2 if response.binary else direct.lasso.noise**-2
+
     def gains(losses: np.ndarray) -> np.ndarray:
         """By epoch, over all folds."""
-        return (
-            (losses[0] - losses[1:]).mean(axis=1) * settings.folds * (2 if response.binary else direct.lasso.noise**-2)
-        )
+        return (losses[0] - losses[1:]).mean(axis=1) * settings.folds * unit + optimism
 
     def rule(losses: np.ndarray) -> tuple[np.ndarray, bool]:
         best = np.maximum.accumulate(gained := gains(losses))

@@ -23,7 +23,8 @@ class Posterior:
     """For each term."""
 
     inclusion: np.ndarray  # the expected number of effects on it
-    size: np.ndarray  # the expected absolute effect, in z
+    mean: np.ndarray  # the expected effect, in z
+    size: np.ndarray  # the expected absolute effect
     sample: np.ndarray  # one draw of the effects
 
 
@@ -43,8 +44,8 @@ def sample_effects(
     sweeps = _SWEEPS[0] if quick else int(np.clip(_WORK / (effects * terms), *_SWEEPS))
     gram, chains = pad(correlation.astype(np.float32)), 1 if quick else CHAINS
     draws = [_chain(gram, pad(z.astype(np.float32)), log_prior, effects, sweeps, child) for child in rng.spawn(chains)]
-    inclusion, size, _ = np.array(draws, np.float64)[:, :, :terms].mean(axis=0)
-    return Posterior(inclusion, size, draws[0][2, :terms].astype(np.float64))
+    inclusion, mean, size, _ = np.array(draws, np.float64)[:, :, :terms].mean(axis=0)
+    return Posterior(inclusion, mean, size, draws[0][3, :terms].astype(np.float64))
 
 
 @kernel
@@ -58,7 +59,7 @@ def _chain(
     gram: np.ndarray, pull: np.ndarray, log_prior: np.ndarray, effects: int, sweeps: int, rng: np.random.Generator
 ) -> np.ndarray:
     width, burn_in = len(pull), sweeps // 5
-    found = np.zeros((3, width), np.float32)
+    found = np.zeros((4, width), np.float32)
     places, values = np.full(effects, -1), np.zeros(effects)
     odds, tile_odds, peaks = np.empty(width, np.float32), np.empty(width // LANES), np.empty(LANES, np.float32)
     for sweep in range(sweeps):
@@ -89,17 +90,17 @@ def _chain(
             total = tile_odds.sum() + np.exp(nothing - top)
             # Averaging the chances themselves, not the draws, leaves far less noise.
             for start in range(0, width if sweep >= burn_in else 0, LANES):
-                chances, scores = load(odds, start) * (1 / (total * (sweeps - burn_in))), load(pull, start)
+                chances = load(odds, start) * (1 / (total * (sweeps - burn_in)))
+                means = chances * load(pull, start) * shrink
                 store(found, start, load(found, start) + chances)
-                store(
-                    found, width + start, load(found, width + start) + chances * maximum(scores, 0.0 - scores) * shrink
-                )
+                store(found, width + start, load(found, width + start) + means)
+                store(found, 2 * width + start, load(found, 2 * width + start) + maximum(means, 0.0 - means))
             places[effect], values[effect] = _pick(odds, tile_odds, rng.random() * total), 0.0
             if places[effect] >= 0:
                 values[effect] = shrink * pull[places[effect]] + np.sqrt(shrink) * rng.standard_normal()
                 _shift(pull, gram, places[effect], -values[effect])
     for effect in range(effects):
-        found[2, places[effect]] += values[effect]
+        found[3, places[effect]] += values[effect]
     return found
 
 

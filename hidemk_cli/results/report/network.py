@@ -37,7 +37,7 @@ def agreement(findings: Findings) -> Drawing:
     shown = [layer for layer, mask in kept.items() if mask.sum() > 1]
     if not any(mask.any() for mask in kept.values()):
         raise Unavailable(
-            "No network of the ensemble predicted held-out samples better than the direct path, so none was kept, "
+            "The ensemble did not predict held-out samples better than the direct path, so it was not kept, "
             "and the scores come from the direct path alone. This is usual for a trait whose effects add up."
         )
     if not shown:
@@ -91,8 +91,8 @@ def _member_curves(row: list[Axes], stored: dict[str, np.ndarray]) -> str:
     keys = [key(f"Kept ({kept.sum()})", BLUE, linestyle="-"), key(f"Not kept ({(~kept).sum()})", GREY, linestyle="-")]
     canvas.legend_above(row[-1], keys)
     return (
-        "Each line is a network of the ensemble, fitted to what the direct path leaves; 0 is the model without it. "
-        "It is kept, at its best epoch, only if its loss on held-out samples falls clearly below 0."
+        "Each line is a network of the ensemble, against the direct path alone at 0. "
+        "The ensemble is kept, at its best epoch, only if its mean loss on held-out samples is lower, allowing for the direct path having seen them."
     )
 
 
