@@ -14,6 +14,7 @@ MAX_TABLE_LINE_BYTES = 16 << 20
 MAX_CONFIG_BYTES = 64 << 10
 
 GIB = 1 << 30
+TORCH_ADDRESS_SPACE = 2.5 * GIB
 
 
 def memory_limit() -> int:
@@ -34,6 +35,13 @@ def memory_limit() -> int:
 def require_memory(needed: float, work: str) -> None:
     if needed > (limit := memory_limit()):
         raise LimitError(f"{work} needs about {needed / GIB:.1f} GiB of memory, and this job has {limit / GIB:.1f} GiB")
+
+
+def require_room_for_torch() -> None:
+    """Its libraries take far more address space than memory, and fail obscurely without it."""
+    if 0 <= (cap := resource.getrlimit(resource.RLIMIT_AS)[0]) < TORCH_ADDRESS_SPACE:
+        needed = f"{TORCH_ADDRESS_SPACE / GIB:.1f} GiB of address space"
+        raise LimitError(f"training needs about {needed}, and `ulimit -v` allows {cap / GIB:.1f} GiB")
 
 
 def require_disk(needed: float, folder: Path) -> None:

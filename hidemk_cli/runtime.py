@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, TypeVar
 
 from hidemk_cli.errors import LimitError
+from hidemk_cli.limits import require_room_for_torch
 
 if TYPE_CHECKING:
     import numpy as np
@@ -66,6 +67,7 @@ def in_parallel(work: Callable[[Item], Result], items: Iterable[Item], threads: 
 
 def choose_device(requested: str) -> str:
     """`cpu` or `cuda`. Asking for `cpu` does not import torch."""
+    require_room_for_torch()
     if requested == "cpu":
         return "cpu"
     import torch

@@ -154,6 +154,20 @@ def test_limits_hold_under_a_cap_on_memory_and_time(tmp_path):
         ), done.stderr
 
 
+def test_too_little_address_space_for_torch_is_refused(cohort, tmp_path):
+    cap = (2 << 30, 2 << 30)
+    done = shell(
+        "run",
+        *inputs(cohort),
+        "--out",
+        tmp_path / "r",
+        "--threads",
+        1,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, cap),
+    )
+    assert done.returncode == 5 and "address space" in done.stderr and not list(tmp_path.iterdir())
+
+
 def test_imports_point_one_way():
     order = [
         "inputs",

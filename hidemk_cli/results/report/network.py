@@ -92,7 +92,8 @@ def _member_curves(row: list[Axes], stored: dict[str, np.ndarray]) -> str:
     canvas.legend_above(row[-1], keys)
     return (
         "Each line is a network of the ensemble, against the direct path alone at 0. "
-        "The ensemble is kept, at its best epoch, only if its mean loss on held-out samples is lower, allowing for the direct path having seen them."
+        "The ensemble is kept, at its best epoch, only if its mean loss on held-out samples is lower, "
+        "allowing for the direct path having seen them."
     )
 
 
