@@ -4,6 +4,7 @@ Maximum likelihood matches the variant's mean, its variance and its covariance w
 to whole tiles. A target above 2 marks a sample that the fit leaves out: a missing call, or padding.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,6 +28,7 @@ RIDGE = 1.0  # on the summed log-likelihood, per allele of a predictor and per S
 TOLERANCE = 0.05  # Newton decrement: far below the noise of a draw, which is 1 for each coefficient
 CURVATURE_SAMPLES = 1536
 FIXED_COUNT = 10  # a variant with at most this many minor alleles gives each copy exactly as many
+MAX_DRIFT = 3.5  # standard errors of the frequency
 _ABSENT = -200.0  # log-weight of a genotype that the original never has
 
 
@@ -48,7 +50,33 @@ def draw(
     """int8 (copies, samples). The predictors are `shared` (k, samples), then each copy's `own` (j, copies, samples)."""
     eta = _linear_predictors(model.weights, shared, own, covariates)
     bits = rng.bit_generator.random_raw(eta.size // 2).view(np.uint32).reshape(eta.shape)
-    return _sample(eta, _offsets(model.counts, model.weights[-1]), bits)
+    offsets = _offsets(model.counts, model.weights[-1])
+    calls = _sample(eta, offsets, bits)
+    return (
+        _without_drift(calls, model.counts, lambda shift: _sample(eta + np.float32(shift), offsets, bits))
+        if len(own)
+        else calls
+    )
+
+
+def _without_drift(calls: np.ndarray, counts: np.ndarray, redraw: Callable[[float], np.ndarray]) -> np.ndarray:
+    """Along a large group, small errors in earlier members' copies add up. Where they have moved the copies' frequency
+    beyond chance, the intercept is shifted, by bisection, until it is back."""
+    samples, alleles = counts.sum(), counts[1] + 2 * counts[2]
+    error = np.sqrt(counts[1] + 4 * counts[2] - alleles**2 / samples)
+    low, high, shift, allowed = -8.0, 8.0, 0.0, MAX_DRIFT
+    for _ in range(12):
+        excess = _total(calls[:, :samples]) / len(calls) - alleles
+        if abs(excess) <= allowed * error:
+            break
+        low, high = (low, shift) if excess > 0 else (shift, high)
+        shift, allowed = (low + high) / 2, 0.5
+        calls = redraw(shift)
+    return calls
+
+
+def _total(calls: np.ndarray) -> int:
+    return int(np.count_nonzero(calls) + np.count_nonzero(calls == 2))
 
 
 def draw_with_counts(

@@ -104,6 +104,12 @@ def test_very_rare_variants_keep_their_allele_count_on_other_carriers(gene_knock
         assert (each[rare] * original[rare]).sum() < 0.3 * original[rare].sum()
 
 
+def test_frequencies_do_not_drift_along_a_large_group(tmp_path):
+    calls = simulate_cohort(kind="sequence", samples=2000, variants=2000, loci=1, seed=5).genotypes
+    groups = diagnostics.diagnose(drawn(tmp_path, calls, groups="windows:10000", mac=1))
+    assert groups["N_VARIANTS"].to_list() == [2000] and groups["FREQUENCY_Z"][0] < 4
+
+
 def test_missing_calls_are_drawn_from_their_neighbours(knockoffs, tmp_path):
     truth = values(knockoffs)[0].astype(np.int8)
     gaps = np.random.default_rng(3).random(truth.shape) < 0.05
