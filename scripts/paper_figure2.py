@@ -145,7 +145,7 @@ def draw(results: pl.DataFrame, path: Path) -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    parser = common.make_parser(__doc__, "paper_figure2.png", replicates=12, unit="cohorts", resumable=True)
+    parser = common.make_parser(__doc__, "paper_figure2.png", replicates=18, unit="cohorts", resumable=True)
     args = parser.parse_args(arguments)
     paper = common.preset("paper", epochs=args.epochs)
 

@@ -49,20 +49,22 @@ def between_epochs(w: np.ndarray) -> np.ndarray:
     return np.diag(np.corrcoef(w), 1)
 
 
-def draw(runs: np.ndarray, epochs: np.ndarray, path: Path) -> None:
-    figure = Figure(figsize=(8, 5.2), layout="constrained")
-    top, bottom = figure.subfigures(2)
-    panels, curves = top.subplots(1, len(SUMMARIES), sharey=True), bottom.subplots()
-    matrices = np.array([np.corrcoef(w) for w in runs])
+def draw(runs: np.ndarray, epochs: np.ndarray, subsets: dict[str, np.ndarray], path: Path) -> None:
+    figure = Figure(figsize=(10, 4.8), layout="constrained")
+    axes = figure.subplots(len(subsets), len(SUMMARIES) + 1, width_ratios=[1] * len(SUMMARIES) + [1.5])
     edges = (0.5, runs.shape[1] + 0.5)
-    for panel, matrix, history, (name, (_, colour)) in zip(panels, matrices, epochs, SUMMARIES.items()):
-        image = panel.imshow(matrix, vmin=min(0, matrices.min()), vmax=1, extent=(*edges, *edges[::-1]))
-        panel.set(title=name, xlabel="Run", ylabel="Run")
-        panel.label_outer()
-        curves.plot(np.arange(2, len(history) + 1), between_epochs(history), color=colour, label=name)
-    top.colorbar(image, ax=panels, label="Correlation of W", shrink=0.8)
-    curves.set(xlabel="Epoch", ylabel="Correlation of W with\nthe epoch before")
-    curves.legend(frameon=False, loc="lower right")
+    ticks = np.unique(np.linspace(1, runs.shape[1], 4, dtype=int))
+    for (*panels, curves), (subset, groups) in zip(axes, subsets.items()):
+        for panel, w, history, (name, (_, colour)) in zip(panels, runs, epochs, SUMMARIES.items()):
+            image = panel.imshow(
+                np.corrcoef(w[:, groups]), vmin=0, vmax=1, extent=(*edges, *edges[::-1]), aspect="auto"
+            )
+            panel.set(title=name, xlabel="Run", ylabel=f"{subset}\nRun", xticks=ticks, yticks=ticks)
+            panel.label_outer()
+            curves.plot(np.arange(2, len(history) + 1), between_epochs(history[:, groups]), color=colour, label=name)
+        figure.colorbar(image, ax=panels, label="Correlation of W", pad=0.02)
+        curves.set(xlabel="Epoch", ylabel="With the epoch before")
+    axes[0, -1].legend(frameon=False, loc="lower right")
     common.save(figure, path)
 
 
@@ -79,14 +81,14 @@ def main(arguments: Sequence[str] | None = None) -> None:
         others = (problem.gradients(problem.trained(settings, run)) for run in range(1, args.replicates))
         runs = np.stack([epochs[:, -1], *(summarized_w(problem, signed) for signed in others)], axis=1)
     print(f"The search chose an L1 weight of {settings.l1[0]:g} and {settings.epochs} epochs.\n")
-    common.print_table(
-        ["W from", "Between runs", "Between runs, null groups only", "Between epochs, mean", "Between the last two"],
-        (
-            [name, between_runs(w), between_runs(w[:, ~problem.true_groups]), f"{steps.mean():.3f}", f"{steps[-1]:.3f}"]
-            for name, w, steps in zip(SUMMARIES, runs, map(between_epochs, epochs))
-        ),
-    )
-    draw(runs, epochs, args.figure)
+    subsets = {"All groups": np.ones_like(problem.true_groups), "Null groups": ~problem.true_groups}
+    rows = []
+    for subset, groups in subsets.items():
+        for name, w, history in zip(SUMMARIES, runs[..., groups], epochs[..., groups]):
+            steps = between_epochs(history)
+            rows.append([f"{name}, {subset.lower()}", between_runs(w), f"{steps.mean():.3f}", f"{steps[-1]:.3f}"])
+    common.print_table(["W from", "Between runs", "Between epochs, mean", "Between the last two epochs"], rows)
+    draw(runs, epochs, subsets, args.figure)
 
 
 if __name__ == "__main__":

@@ -38,7 +38,7 @@ def draw(results: pl.DataFrame, search: Scores, path: Path) -> None:
             if measure == "FDR":
                 panel.axhline(target, color=colour, lw=1, ls=":")
         panel.set(ylabel=label, ylim=(0, 1 if measure == "POWER" else None))
-    panels[0].legend(frameon=False)
+    panels[0].legend(frameon=False, loc="lower left")
     panels[2].plot(KERNELS, by_kernel(results, "WEIGHTS").mean(axis=0), color="black", marker="o", ms=3.5)
     panels[2].set(ylabel="Weights", ylim=(0, None))
     for panel in panels:

@@ -93,8 +93,14 @@ def test_figure2_resumes_from_its_results(script, run, tmp_path, monkeypatch):
 
 def test_figure4_has_runs_that_differ(run):
     [table] = run("figure4", "--replicates", 3, "--epochs", 3)
-    assert list(table) == ["One network", "Median of ten", "Mean of ten"]
+    assert [name.split(",")[0] for name in table] == ["One network", "Median of ten", "Mean of ten"] * 2
     assert all(-1 < row[0] < 1 for row in table.values())
+
+
+def test_the_correlation_between_runs_leaves_out_the_diagonal(script):
+    w = np.random.default_rng(0).standard_normal((6, 5))
+    expected = np.corrcoef(w)[np.triu_indices(6, 1)].mean()
+    assert script("figure4").between_runs(w).startswith(f"{expected:.3f} (")
 
 
 def test_figure5_counts_the_weights(run):
