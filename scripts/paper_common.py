@@ -28,7 +28,7 @@ from hidemk_cli.selection.knockoff_filter import group_scores, knockoff_statisti
 from hidemk_cli.simulation.cohorts import Cohort, simulate_cohort
 from hidemk_cli.simulation.effects import ARCHITECTURES, Candidates
 from hidemk_cli.simulation.files import write_plink
-from hidemk_cli.simulation.traits import PlantedTrait, _cases
+from hidemk_cli.simulation.traits import PlantedTrait, draw_cases
 
 CAUSAL, PREVALENCE, NOISE_VARIANCE, SQUARE_FACTOR = 4, 0.1, 2, 2
 BURDEN_VARIANCES = {"quantitative": 0.06, "binary": 0.2}  # the sum of beta^2 var(g)
@@ -48,7 +48,7 @@ def paper_trait(cohort: Cohort, kind: str, rng: np.random.Generator) -> PlantedT
     unscaled_variance = (cohort.genotypes[causal].var(axis=1) / (maf * (1 - maf))).sum()
     covariate = rng.standard_normal(len(square))
     explained = covariate + SQUARE_FACTOR * square * BURDEN_VARIANCES[kind] / unscaled_variance
-    values = _cases(explained, PREVALENCE, rng) if kind == "binary" else rng.normal(explained, NOISE_VARIANCE**0.5)
+    values = draw_cases(explained, PREVALENCE, rng) if kind == "binary" else rng.normal(explained, NOISE_VARIANCE**0.5)
     return PlantedTrait(values, covariate, causal)
 
 

@@ -103,6 +103,12 @@ def fit_hierarchy(direct: DirectPath, settings: TrainSettings, seed: int, checkp
         len(regions),
         outcome,
     )
+    if kept and not columns.knockoffs.settings["strict"]:
+        log.warning(
+            "trait %s: many nearby variants seem to act together, and there the FDR can exceed its target; "
+            "confirm with copies drawn by --strict",
+            response.name,
+        )
     stored = {
         "regions": regions,
         "weights": network.weights.data.cpu().numpy()[: settings.members * kept],

@@ -98,7 +98,7 @@ def plant_trait(
         raise UsageError("the parts of this trait are correlated and leave no room for noise; lower their shares")
     if prevalence is None:
         return PlantedTrait(explained + rng.normal(0, math.sqrt(noise), samples), covariate, rows)
-    return PlantedTrait(_cases(explained * math.sqrt(LOGISTIC_VARIANCE / noise), prevalence, rng), covariate, rows)
+    return PlantedTrait(draw_cases(explained * math.sqrt(LOGISTIC_VARIANCE / noise), prevalence, rng), covariate, rows)
 
 
 def _linear_effect(values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -111,7 +111,7 @@ def _shared_effect(labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return rng.standard_normal(len(distinct))[members]
 
 
-def _cases(log_odds: np.ndarray, prevalence: float, rng: np.random.Generator) -> np.ndarray:
+def draw_cases(log_odds: np.ndarray, prevalence: float, rng: np.random.Generator) -> np.ndarray:
     """1 where the liability passes the cut that the share `prevalence` is expected to pass."""
     reach = np.abs(log_odds).max() + abs(logit(prevalence)) + 1
     cut = brentq(lambda cut: expit(log_odds - cut).mean() - prevalence, -reach, reach)
