@@ -49,6 +49,9 @@ def published_trainer(data: Tiles, scale: int, settings: TrainSettings, plan: Pl
     scales = np.broadcast_to((data.regions != PADDING)[..., None] / scale, data.genotypes.shape[1:4])
     network = Network(data, settings, np.zeros(scales.shape), scales, len(plan.l1))
     network.initialize(random_stream(seed, f"{plan.name} weights"))
+    if settings.depth == 2:
+        # Keras, in which the recipes were written, counts all regions in Glorot's fans of a locally connected layer.
+        network.layers(network.weights.data)["second"].div_(len(data.regions) ** 0.5)
     return Trainer(network, plan, seed)
 
 
