@@ -40,8 +40,11 @@ def best_pairs(curves: np.ndarray, first: int, count: int) -> tuple[np.ndarray, 
 def published_data(
     columns: Columns, response: Response, usable: np.ndarray, settings: TrainSettings, seed: int
 ) -> Tiles:
+    """The offset restores the trait's tails, which the published recipes fit."""
     regions = make_regions(columns, usable, settings.kernel_size)
-    return deal(columns, response, regions, response.null.predictor, settings.folds, random_stream(seed, "folds"))
+    return deal(
+        columns, response, regions, response.with_tails().predictor, settings.folds, random_stream(seed, "folds")
+    )
 
 
 def published_trainer(data: Tiles, scale: int, settings: TrainSettings, plan: Plan, seed: int) -> Trainer:

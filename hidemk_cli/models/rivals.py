@@ -40,7 +40,9 @@ def _around(catalogue: Terms, row: int) -> slice:
 
 def _leaders(logs: np.ndarray) -> list[list[int]]:
     close = np.flatnonzero(logs > logs.max() - LOG_ODDS)
-    return np.transpose(np.unravel_index(close[np.argsort(-logs.flat[close], kind="stable")[:MOST]], logs.shape)).tolist()
+    return np.transpose(
+        np.unravel_index(close[np.argsort(-logs.flat[close], kind="stable")[:MOST]], logs.shape)
+    ).tolist()
 
 
 def _rival_products(catalogue: Terms, factors: tuple[Column, ...], state: State, noise: float) -> list[Term]:
@@ -68,9 +70,13 @@ def _products_with(
     vectors = np.stack([state.residual * product, state.weights * product, state.weights * product**2])
     (score, mean, linear), (_, _, square) = columns.scan(vectors, rows).astype(np.float64)
     centres, totals = catalogue.marginal.counts[rows] / catalogue.response.count, vectors.sum(axis=1)
-    variances = square - 2 * centres * linear + centres**2 * totals[2] - (mean - centres * totals[1]) ** 2 / state.weights.sum()
+    variances = (
+        square - 2 * centres * linear + centres**2 * totals[2] - (mean - centres * totals[1]) ** 2 / state.weights.sum()
+    )
     logs = np.square((score - centres * totals[0]) / noise) / np.maximum(variances, 1e-6) / 2
-    allowed = np.isfinite(catalogue.spread[rows]) & (variances > _SHARED_CARRIERS * state.weights.sum() / catalogue.response.count)
+    allowed = np.isfinite(catalogue.spread[rows]) & (
+        variances > _SHARED_CARRIERS * state.weights.sum() / catalogue.response.count
+    )
     for row, slot in kept:
         # Within a group, only different variants of one slot belong together.
         allowed &= (columns.groups[rows] != columns.groups[row])[:, None] | (np.arange(columns.width) == slot)

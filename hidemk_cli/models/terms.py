@@ -12,7 +12,7 @@ import numpy as np
 from hidemk_cli.models.columns import Columns
 from hidemk_cli.models.effects import Effect
 from hidemk_cli.models.marginal import Marginal
-from hidemk_cli.models.response import Response, State
+from hidemk_cli.models.response import Response
 
 MIN_HOMOZYGOTES = 5
 # Against an additive effect: how common a dominant, an overdominant and a recessive one are taken to be, and a pair.
@@ -116,7 +116,9 @@ class Terms:
             if term.effect == Effect.DOMINANCE:
                 row[:] = row == term.call
             elif term.effect != Effect.ADDITIVE:
-                derived = self.product(term.factors) if term.effect == Effect.INTERACTION else self._burden(*term.factors[0])
+                derived = (
+                    self.product(term.factors) if term.effect == Effect.INTERACTION else self._burden(*term.factors[0])
+                )
                 derived *= self.response.used
                 row[:] = np.rint(derived * (127 / max(np.abs(derived).max(), 1e-30)))
         return values

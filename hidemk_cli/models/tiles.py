@@ -43,7 +43,13 @@ class Tiles:
 
 
 def deal(
-    columns: Columns, response: Response, regions: np.ndarray, offset: np.ndarray, folds: int, rng: np.random.Generator, rival: np.ndarray | None = None
+    columns: Columns,
+    response: Response,
+    regions: np.ndarray,
+    offset: np.ndarray,
+    folds: int,
+    rng: np.random.Generator,
+    rival: np.ndarray | None = None,
 ) -> Tiles:
     """Cases are spread evenly over the tiles."""
     samples = rng.permutation(np.flatnonzero(response.used))
@@ -62,7 +68,13 @@ def deal(
     list(in_parallel(fill, range(len(regions)), columns.threads))
     if has_room(columns.device, genotypes.nbytes):
         genotypes = genotypes.to(columns.device)
-    parts = (response.values[order], present, offset[order], (offset if rival is None else rival)[order], response.design[:, order])
+    parts = (
+        response.values[order],
+        present,
+        offset[order],
+        (offset if rival is None else rival)[order],
+        response.design[:, order],
+    )
     tensors = (torch.tensor(part, dtype=torch.float32, device=columns.device) for part in parts)
     return Tiles(regions, order, folds, response.binary, genotypes, *tensors)
 
