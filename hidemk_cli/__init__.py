@@ -1,3 +1,3 @@
 """Find the variants that probably cause a trait. The steps are in `hidemk_cli.api`."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

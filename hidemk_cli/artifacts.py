@@ -10,6 +10,7 @@ import hashlib
 import io
 import json
 import os
+import shutil
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
@@ -29,7 +30,7 @@ from hidemk_cli.writing import PARTIAL_SUFFIX, atomic_path
 if TYPE_CHECKING:
     import polars as pl
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RECIPE = "recipe.json"
 MANIFEST = "manifest.json"
 SCRATCH = "scratch"  # pieces that only an unfinished run needs
@@ -124,7 +125,7 @@ class Artifact(Folder):
         version = manifest.get("format_version") if isinstance(manifest, dict) else None
         if isinstance(version, int) and version > FORMAT_VERSION:
             raise ArtifactError(
-                f"{path}: has format version {version}, and hidemk {__version__} reads only {FORMAT_VERSION}; upgrade"
+                f"{path}: has format version {version}, and hidemk {__version__} reads up to {FORMAT_VERSION}; upgrade"
             )
         if version is None or manifest.pop("checksum", None) != digest(manifest):
             raise ArtifactError(f"{path / MANIFEST}: damaged or edited; make the folder again with --force")
@@ -281,6 +282,17 @@ class Workspace(Folder):
         (self.path / name).parent.mkdir(0o700 if self.kind.private else 0o777, exist_ok=True)
         with atomic_path(self.path / name, private=self.kind.private) as partial, partial.open("wb") as stream:
             yield stream
+
+    def link(self, other: Folder, patterns: tuple[str, ...]) -> None:
+        """Takes the other's files as hard links, so that each folder is whole by itself and they use disk once."""
+        for path in (path for pattern in patterns for path in other.path.glob(pattern)):
+            if not self.has(name := path.relative_to(other.path).as_posix()):
+                (self.path / name).parent.mkdir(0o700 if self.kind.private else 0o777, exist_ok=True)
+                try:
+                    os.link(path, self.path / name)
+                except OSError:  # some cluster file systems have no links between folders
+                    with self.writing(name) as stream, path.open("rb") as original:
+                        shutil.copyfileobj(original, stream)
 
     def save_array(self, name: str, array: np.ndarray) -> None:
         # np.save reports a full disk without its cause.

@@ -96,11 +96,9 @@ class KnockoffSettings:
     maf: float = option(click.FloatRange(0, 0.5), "Least minor allele frequency.", "F")
     mac: int = option(COUNT, "Least minor allele count.", "N")
     geno: float = option(FRACTION, "Largest share of missing calls in a variant.", "F")
-    pcs: str = option(
-        str, "Principal components as covariates; auto takes those that stand out, at most ten.", "N|auto"
-    )
+    pcs: str = option(str, "Principal components as covariates; auto takes those that stand out from chance.", "N|auto")
     families: str = option(
-        str, "Who is related: auto (the FID, or else the genotypes), none, or a FILE of IID and family.", "SPEC"
+        str, "Who is related: auto (the genotypes and the FID), none, or a FILE of IID and family.", "SPEC"
     )
 
 
@@ -117,7 +115,7 @@ class TrainSettings:
         "How hidemk is trained. The published recipes are for comparison: their FDR can be high.",
     )
     families: str = option(
-        str, "Who is related: auto (the FID, or else the genotypes), none, or a FILE of IID and family.", "SPEC"
+        str, "Who is related: auto (the genotypes and the FID), none, or a FILE of IID and family.", "SPEC"
     )
     penalty: float = option(
         click.FloatRange(min=0.5), "The lasso's penalty, as a z-score; raised on large inputs.", "Z"
@@ -191,7 +189,9 @@ class PlantingSettings:
     causal_maf: float | None = option(
         click.FloatRange(0, 0.5), "Least frequency of a causal variant.  [default: 0.05; 0 for burden and squared]", "F"
     )
-    ancestry_share: float = option(FRACTION, "Of the variance, where the cohort has structure.", "F", default=0.1)
+    ancestry_share: float = option(
+        FRACTION, "Of the variance, through populations or, in calibrate, half of the chromosomes.", "F", default=0.1
+    )
     family_share: float = option(FRACTION, "Of the variance, where the cohort has families.", "F", default=0.1)
     sex_share: float = option(FRACTION, "Of the variance, where the cohort has chromosome X.", "F", default=0.1)
 

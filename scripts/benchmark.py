@@ -24,9 +24,9 @@ import torch
 from studies import table_printer
 
 from hidemk_cli import api
+from hidemk_cli.cohort import genotype_model
+from hidemk_cli.cohort.packing import correlations
 from hidemk_cli.config import Options, TrainSettings
-from hidemk_cli.knockoffs import genotype_model
-from hidemk_cli.knockoffs.packing import correlations
 from hidemk_cli.knockoffs.store import open_knockoffs
 from hidemk_cli.models.columns import Columns
 from hidemk_cli.models.methods import compute_threads

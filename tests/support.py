@@ -100,13 +100,13 @@ def train_settings(config=None, **options):
     return Options((TrainSettings,), config, options)[TrainSettings]
 
 
-def write_calls(prefix, calls, chromosomes=None, families=None, sex=0):
-    """Variant j is vj at position 1000 (j + 1); sample i is si."""
-    names = [f"s{sample}" for sample in range(calls.shape[1])]
+def write_calls(prefix, calls, chromosomes=None, families=None, sex=0, spacing=1000, names=None):
+    """Variant j is vj at position spacing x (j + 1); sample i is si."""
+    names = names or [f"s{sample}" for sample in range(calls.shape[1])]
     samples = pl.DataFrame({"FID": families or names, "IID": names, "SEX": np.broadcast_to(sex, len(names))})
     rows = np.arange(len(calls))
     variants = pl.DataFrame(
-        {"CHROM": chromosomes or ["1"] * len(calls), "ID": [f"v{row}" for row in rows], "POS": 1000 * (rows + 1)}
+        {"CHROM": chromosomes or ["1"] * len(calls), "ID": [f"v{row}" for row in rows], "POS": spacing * (rows + 1)}
     )
     write_bfile(
         prefix, samples, variants.with_columns(ALT=pl.lit("G"), REF=pl.lit("A")), [calls.astype(np.int8)], force=True

@@ -27,7 +27,7 @@ def test_folders_of_every_format_version_open_whole(version, tmp_path):
     api.export(stored / "run/knockoffs", format="npy", out=tmp_path / "copies")
     np.testing.assert_array_equal(np.load(tmp_path / "copies.npy"), np.load(stored / "copies.npy"))
     fit = api.train(stored / "run/knockoffs", pheno=stored / "trait.tsv", method="marginal", out=tmp_path / "fit")
-    np.testing.assert_allclose(api.importance(fit)["BETA"], read(stored / "run/importance.tsv")["BETA"], rtol=2e-3)
+    np.testing.assert_allclose(api.importance(fit)["BETA"], read(stored / "run/importance.tsv")["BETA"], rtol=5e-3)
     api.report(stored / "run", out=tmp_path / "report.html")
     assert (tmp_path / "report.html").stat().st_size > 10_000
 

@@ -9,7 +9,7 @@ import polars as pl
 
 MISSING = -9
 DOSAGE_SCALE = 32
-VARIANT_COLUMNS = ("CHROM", "POS", "ID", "REF", "ALT", "PROVISIONAL_REF")
+VARIANT_COLUMNS = ("CHROM", "POS", "ID", "REF", "ALT")
 
 # Takes some rows of its batch, which by then carry CHROMOSOME (canonical), and gives int8 (rows, samples).
 Decoder = Callable[[pl.DataFrame], np.ndarray]
@@ -22,6 +22,7 @@ class GenotypeFile(Protocol):
     samples: pl.DataFrame  # FID, IID, SEX
     traits: pl.DataFrame
     build: str | None
+    contigs: list[str]  # those that a header lists
 
     @property
     def variants(self) -> pl.DataFrame | None:

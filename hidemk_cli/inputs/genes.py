@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import polars as pl
 
 from hidemk_cli.errors import InputError
 from hidemk_cli.inputs.builds import stated_build
-from hidemk_cli.inputs.chromosomes import canonical, genome_order
+from hidemk_cli.inputs.chromosomes import canonical_names, genome_order, spellings
 from hidemk_cli.inputs.gff import read_gff
 from hidemk_cli.inputs.ranges import RANGE_HEADER_KEYS, range_columns, spans
 from hidemk_cli.inputs.tables import parse_table
@@ -25,16 +26,25 @@ _FEATURE_LINE = r"^[^\t]+\t[^\t]*\t[^\t0-9][^\t]*\t[0-9]+\t[0-9]+(\t|$)"
 class Genes:
     source: str
     build: str | None
-    table: pl.DataFrame  # CHROM (canonical), START, END (from 1, both included), GENE; in genome order
+    table: pl.DataFrame  # CHROM (see `keeping_numerals`), START, END (from 1, both included), GENE; in genome order
     chr_set: int | None = None
+
+    @cached_property
+    def chromosomes(self) -> list[str]:
+        return self.table["CHROM"].unique(maintain_order=True).to_list()
+
+    def matched_to(self, chromosomes: Iterable[str]) -> pl.DataFrame:
+        """The table with canonical names, for variants on these chromosomes."""
+        return self.table.with_columns(canonical_names(self.table["CHROM"], self.chr_set, chromosomes))
 
     def check_matches(self, chromosomes: Iterable[str], build: str | None, source: str) -> None:
         """Refuse variants, from `source`, that these genes cannot describe."""
         if build and self.build and build != self.build:
             raise InputError(f"{self.source}: is on {self.build}, but {source} is on {build}")
         theirs = list(genome_order(chromosomes, self.chr_set))
-        ours = self.table["CHROM"].unique(maintain_order=True).to_list()
-        if theirs and {canonical(name, self.chr_set) for name in theirs}.isdisjoint(ours):
+        ours = self.chromosomes
+        known = set(spellings(ours, self.chr_set, theirs).values())
+        if theirs and known.isdisjoint(spellings(theirs, self.chr_set, ours).values()):
             raise InputError(
                 f"{self.source}: no chromosome in common with {source}: "
                 f"it has {', '.join(ours[:3])}, the variants {', '.join(theirs[:3])}"

@@ -1,7 +1,7 @@
 """Genotype files of any format as one cohort: aligned samples, and filtered variants in chunks."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from hidemk_cli.errors import InputError, UsageError
-from hidemk_cli.inputs.calls import DOSAGE_SCALE, MISSING, VARIANT_COLUMNS, GenotypeFile
+from hidemk_cli.inputs.calls import DOSAGE_SCALE, MISSING, VARIANT_COLUMNS, Decoder, GenotypeFile
 from hidemk_cli.inputs.plink import BED_SUFFIXES, PGEN_SUFFIXES, PlinkFiles
 from hidemk_cli.inputs.samples import ABSENT, listed_samples, match_samples
 from hidemk_cli.inputs.variant_filters import SEEN, VariantFilters
@@ -26,6 +26,7 @@ CHUNK_BYTES = 64 << 20
 class Chunk:
     variants: pl.DataFrame  # CHROM, POS, ID, REF, ALT, PROVISIONAL_REF
     values: np.ndarray  # int8 (variants, samples): ALT counts, or dosages x DOSAGE_SCALE; MISSING
+    tested: bool  # whether these variants pass the filters
 
 
 class Genotypes:
@@ -73,24 +74,52 @@ class Genotypes:
     def variant_count(self) -> int | None:
         """How many variants `chunks` gives; None with a VCF, which would have to be read whole."""
         total = 0
+        self._meet_chromosomes()
         for reader in self._readers:
             if (variants := reader.variants) is None:
                 return None
-            total += len(self._filters.apply(variants, reader.variant_source, Counter()))
+            total += int(self._filters.apply(variants, reader.variant_source, Counter())["TESTED"].sum())
         return total
 
-    def chunks(self, dosages: bool = False) -> Iterator[Chunk]:
-        """The variants in file order. With `dosages`, a stored dosage is preferred to a call."""
+    def _meet_chromosomes(self) -> None:
+        for reader in self._readers:
+            self._filters.meet(reader.contigs if reader.variants is None else reader.variants["CHROM"].unique())
+
+    @property
+    def contigs(self) -> list[str]:
+        """The chromosomes met so far, as the files spell them."""
+        return self._filters.names
+
+    def chunks(self, dosages: bool = False, also: Callable[[pl.DataFrame], pl.Series] | None = None) -> Iterator[Chunk]:
+        """The variants in file order. With `dosages`, a stored dosage is preferred to a call.
+
+        `also` marks the variants that are wanted although the filters leave them out; they are not `tested`.
+        """
         counts, given = Counter({SEEN: 0}), 0
+        self._meet_chromosomes()
         for reader, columns in zip(self._readers, self._columns):
             for variants, decode in reader.batches(columns, dosages):
-                passed = self._filters.apply(variants, reader.variant_source, counts)
-                given += len(passed)
-                for rows in passed.iter_slices(max(1, CHUNK_BYTES // len(columns))):
-                    yield Chunk(rows.select(VARIANT_COLUMNS), decode(rows))
+                usable = self._filters.apply(variants, reader.variant_source, counts)
+                given += int(usable["TESTED"].sum())
+                for tested in (True, False) if also else (True,):
+                    for rows in usable.filter(TESTED=tested).iter_slices(max(1, CHUNK_BYTES // len(columns))):
+                        if also and not tested and (rows := rows.filter(also(rows))).is_empty():
+                            continue
+                        values = decode(rows) if tested else _decoded_or_missing(decode, rows, len(columns))
+                        yield Chunk(rows.select(*VARIANT_COLUMNS, "PROVISIONAL_REF"), values, tested)
         self.counts = self._sample_counts | counts
         if not given:
             raise InputError(f"{self._readers[0].variant_source}: no variant is left ({self._tally()})")
+
+
+def _decoded_or_missing(decode: Decoder, rows: pl.DataFrame, samples: int) -> np.ndarray:
+    """A record that the user has left out must not stop the run, whatever it holds."""
+    try:
+        return decode(rows)
+    except InputError:
+        if len(rows) == 1:
+            return np.full((1, samples), MISSING, np.int8)
+        return np.concatenate([_decoded_or_missing(decode, half, samples) for half in rows.iter_slices(len(rows) // 2)])
 
 
 def open_genotypes(

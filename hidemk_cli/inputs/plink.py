@@ -50,6 +50,7 @@ class PlinkFiles:
             raise InputError(f"{self._variants}.zst: is compressed; unpack it with plink2 --zst-decompress")
         self._read_header(suffixes == BED_SUFFIXES)
         self._read_samples(pedigree)
+        self.contigs: list[str] = []
         start = next(line_blocks(self._variants), None)
         self.build = None if start is None else stated_build(start["text"].filter(start["text"].str.starts_with("##")))
 

@@ -1,13 +1,14 @@
 """Ranges of positions, as PLINK's `CHROM START END [label]` lines."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
-from hidemk_cli.inputs.chromosomes import canonical
+from hidemk_cli.inputs.chromosomes import canonical_names, keeping_numerals
 from hidemk_cli.inputs.tables import Table, read_table
 
 RANGE_HEADER_KEYS = ("CHROM", "CHR", "CHROMOSOME")
@@ -15,8 +16,12 @@ RANGE_HEADER_KEYS = ("CHROM", "CHR", "CHROMOSOME")
 
 @dataclass(frozen=True)
 class Ranges:
-    table: pl.DataFrame  # CHROM (canonical), START, END; from 1, both ends included
+    table: pl.DataFrame  # CHROM (see `keeping_numerals`), START, END; from 1, both ends included
     origins: list[str]  # fingerprints of the traits that the ranges were chosen on
+
+    def matched_to(self, chromosomes: Iterable[str], chr_set: int | None) -> "Ranges":
+        """With canonical names, for variants on these chromosomes."""
+        return replace(self, table=self.table.with_columns(canonical_names(self.table["CHROM"], chr_set, chromosomes)))
 
     @cached_property
     def _reaches(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
@@ -36,15 +41,11 @@ class Ranges:
         return inside
 
 
-def canonical_names(names: pl.Series, chr_set: int | None) -> pl.Series:
-    return names.replace({name: canonical(name, chr_set) for name in names.unique()})
-
-
 def spans(table: Table, chr_set: int | None) -> pl.DataFrame:
-    """The checked CHROM (canonical), START and END of a table with those columns."""
+    """The checked CHROM, START and END of a table with those columns."""
     starts, ends = table.integers("START"), table.integers("END")
     table.refuse(ends < starts, "END", "is before the start")
-    return pl.DataFrame({"CHROM": canonical_names(table.frame["CHROM"], chr_set), "START": starts, "END": ends})
+    return pl.DataFrame({"CHROM": keeping_numerals(table.frame["CHROM"], chr_set), "START": starts, "END": ends})
 
 
 def range_columns(table: Table) -> Table:

@@ -1,14 +1,16 @@
 """The filters that need no genotypes: chromosomes, lists of IDs and ranges."""
 
+import re
 from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 
 import polars as pl
 
 from hidemk_cli.artifacts import digest
 from hidemk_cli.errors import InputError
-from hidemk_cli.inputs.chromosomes import beyond_chr_set, parse_chromosome_list
-from hidemk_cli.inputs.ranges import canonical_names, read_ranges
+from hidemk_cli.inputs.chromosomes import beyond_chr_set, parse_chromosome_list, spellings
+from hidemk_cli.inputs.ranges import read_ranges
 from hidemk_cli.inputs.text import read_lines, shown
 
 SEEN = "variants in the files"
@@ -41,7 +43,21 @@ class VariantFilters:
         self._extract = _read_ids(extract) if extract else None
         self._exclude = _read_ids(exclude) if exclude else None
         self._chromosomes = None if chromosomes is None else sorted(parse_chromosome_list(chromosomes, chr_set))
-        self._chr_set = chr_set
+        self._chr_set, self._chr_words = chr_set, re.split(r"[\s,-]+", chromosomes or "")
+        self._spellings: dict[str, str] = {}
+        self._ranges, self._tenth_chosen = self.ranges, False
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._spellings)
+
+    def meet(self, names: Iterable[str]) -> None:
+        """Notes chromosomes that the files hold. What X means depends on all of them."""
+        if not (names := set(names)) <= self._spellings.keys():
+            names |= self._spellings.keys()
+            self._spellings = spellings(names, self._chr_set)
+            self._ranges = self.ranges and self.ranges.matched_to(names, self._chr_set)
+            self._tenth_chosen = "10" in spellings(self._chr_words, self._chr_set, names).values()
 
     def fingerprint(self) -> str:
         """Of what the filters say, so that neither a file's path nor its layout or order matters."""
@@ -50,23 +66,27 @@ class VariantFilters:
         return digest([self._chromosomes, self._chr_set, *ids, ranges])
 
     def apply(self, variants: pl.DataFrame, source: str, counts: Counter[str]) -> pl.DataFrame:
-        """The rows that pass, with their canonical CHROMOSOME. `counts` gains each other row under its first reason."""
+        """The rows that are on neither Y nor MT, with their canonical CHROMOSOME and whether they pass, as TESTED.
+
+        `counts` gains each row that does not pass under its first reason.
+        """
+        self.meet(variants["CHROM"].unique())
         for name in variants["CHROM"].unique(maintain_order=True):
             if beyond_chr_set(name, self._chr_set):
                 line = variants.filter(pl.col("CHROM") == name)["LINE"][0]
                 species = f"--chr-set {self._chr_set}" if self._chr_set else "humans"
                 cause = f"chromosome {shown(name)} is too high for {species}; give --chr-set the number of autosomes"
                 raise InputError(f"{source}, line {line}: {cause}")
-        chromosomes = canonical_names(variants["CHROM"], self._chr_set)
+        chromosomes = variants["CHROM"].replace(self._spellings)
         passes = {}
         if self._chromosomes is not None:
-            passes["variants outside --chr"] = chromosomes.is_in(self._chromosomes)
+            passes["variants outside --chr"] = chromosomes.is_in(self._chromosomes + ["10"] * self._tenth_chosen)
         if self._extract is not None:
             passes["variants not in --extract"] = _listed(variants["ID"], self._extract)
         if self._exclude is not None:
             passes["variants in --exclude"] = ~_listed(variants["ID"], self._exclude)
-        if self.ranges is not None:
-            passes["variants outside --extract-ranges"] = pl.Series(self.ranges.contain(chromosomes, variants["POS"]))
+        if self._ranges is not None:
+            passes["variants outside --extract-ranges"] = pl.Series(self._ranges.contain(chromosomes, variants["POS"]))
         passes["variants on Y or MT"] = ~chromosomes.is_in(["Y", "MT"])
         passes["variants with a negative position"] = variants["POS"] >= 0  # PLINK's mark for one to leave out
         counts[SEEN] += len(variants)
@@ -75,4 +95,5 @@ class VariantFilters:
             if dropped := int((kept & ~passed).sum()):
                 counts[reason] += dropped
                 kept &= passed
-        return variants.with_columns(CHROMOSOME=chromosomes).filter(kept)
+        usable = passes["variants on Y or MT"] & passes["variants with a negative position"]
+        return variants.with_columns(CHROMOSOME=chromosomes, TESTED=kept).filter(usable)

@@ -83,6 +83,7 @@ class VcfFile:
                     statements.add(line[:1000])
                 elif line:
                     self.build = stated_build(statements)
+                    self.contigs = re.findall(r"^##contig=<(?:.*,)?ID=([^,>]+)", "\n".join(statements), re.MULTILINE)
                     self._header_line = number
                     self._read_samples(line, f"{self.source}, line {number}")
                     return
@@ -147,11 +148,11 @@ class VcfFile:
         lines, starts, ends = np.array(places).T
         table = Table(self.source, frame, lines)
         formats = {text: text.split(":") for text in frame["FORMAT"].unique()}
-        calls, dosages = (
+        calls, dosages, depths, allele_depths = (
             frame["FORMAT"].replace_strict(
                 {text: keys.index(key) if key in keys else -1 for text, keys in formats.items()}
             )
-            for key in ("GT", "DS")
+            for key in ("GT", "DS", "DP", "AD")
         )
         return frame.drop("INFO").with_columns(
             POS=table.integers("POS"),
@@ -161,6 +162,7 @@ class VcfFile:
             END=ends,
             GT=calls,
             DS=dosages,
+            DEPTH=depths.zip_with(depths >= 0, allele_depths),
         )
 
     def _check_last_line(self, line: bytes, number: int) -> None:
@@ -176,7 +178,9 @@ class VcfFile:
 
         table = Table(self.source, rows, rows["LINE"].to_numpy())
         table.refuse((rows["GT"] < 0) & (rows["DS"] < 0), "FORMAT", "has neither GT nor DS")
-        spans = rows.select("START", "END", "ALLELE", "ALT_COUNT", "GT", "DS", pl.col("CHROMOSOME") == "X")
+        spans = rows.select(
+            "START", "END", "ALLELE", "ALT_COUNT", "GT", "DS", "DEPTH", pl.col("CHROMOSOME").is_in(["X", "Z"])
+        )
         samples = len(self.samples)
         values = np.empty((len(rows), len(columns) or samples), np.int8)
         text = np.frombuffer(block, np.uint8)

@@ -10,6 +10,10 @@ NO_FIELD = -1
 
 _TAB, _COLON, _COMMA, _DOT, _SLASH, _BAR, _ZERO, _PLUS, _MINUS, _E = b"\t:,./|0+-e"
 _LOWER_CASE = 0x20
+_HALF_CALL_SHARE, _HALF_CALLS = (
+    0.1,
+    10,
+)  # this many half calls in a record are one sex's, whatever the chromosome's name
 _PGEN_SCALE = 16384  # dosages pass through PLINK's grid, so that a VCF and its pgen round alike
 _DOSAGE_SLACK = 0.005  # imputation programs print sums of rounded probabilities, such as 2.001
 
@@ -70,15 +74,19 @@ def _number(text: np.ndarray, start: int, end: int) -> tuple[float, int]:
 
 
 @njit(cache=True, nogil=True)
-def _any_calls(text: np.ndarray, at: int, row: np.ndarray, first: int, scale: int, out: np.ndarray) -> tuple[int, int]:
-    """Fill `out` from sample `first`, whose cell starts at `at`. Gives a status and the sample that it is about."""
-    _, end, allele, alt_count, call_field, dosage_field, on_x = row
+def _any_calls(
+    text: np.ndarray, at: int, row: np.ndarray, first: int, scale: int, haploid_halves: bool, out: np.ndarray
+) -> tuple[int, int]:
+    """Fill `out` from sample `first`, whose cell starts at `at`. Gives a status, with the sample that it is about or,
+    if it is OK, the number of half calls."""
+    _, end, allele, alt_count, call_field, dosage_field, depth_field, _ = row
+    halves = 0
     for sample in range(first, len(out)):
         if at > end:
             return COLUMN_COUNT, sample
         ploidy = called = count = field = 0
         dosage = np.nan
-        miscounted = False
+        miscounted = unread = False
         while True:
             byte = _byte(text, at, end)
             if field == call_field:
@@ -118,14 +126,17 @@ def _any_calls(text: np.ndarray, at: int, row: np.ndarray, first: int, scale: in
                     return BAD_DOSAGE, sample
                 miscounted = values != alt_count and not (values == 1 and np.isnan(value))
             else:
+                unread |= field == depth_field and byte == _ZERO
                 while byte != _COLON and byte != _TAB:
+                    unread &= field != depth_field or (byte == _ZERO) | (byte == _COMMA)
                     at += 1
                     byte = _byte(text, at, end)
             at += 1
             field += 1
             if byte == _TAB:
                 break
-        has_call = called == 2 or (called == 1 and (ploidy == 1 or on_x == 1))
+        halves += called == 1 and ploidy == 2
+        has_call = not unread and (called == 2 or (called == 1 and (ploidy == 1 or haploid_halves)))
         if miscounted and call_field == NO_FIELD:
             return BAD_DOSAGE, sample
         if miscounted or np.isnan(dosage) or (has_call and scale == 1):
@@ -135,7 +146,7 @@ def _any_calls(text: np.ndarray, at: int, row: np.ndarray, first: int, scale: in
             if not -_DOSAGE_SLACK <= dosage <= 2 + _DOSAGE_SLACK:
                 return BAD_DOSAGE, sample
             out[sample] = (int(dosage * _PGEN_SCALE + 0.5) * scale + _PGEN_SCALE // 2) // _PGEN_SCALE
-    return (OK if at > end else COLUMN_COUNT), len(out)
+    return (OK, halves) if at > end else (COLUMN_COUNT, len(out))
 
 
 @njit(cache=True, nogil=True)
@@ -145,19 +156,21 @@ def parse_rows(
     """Fill `out` (rows, columns), and give a status with the row and the sample that it is about.
 
     A row of `rows` is: where its sample columns start and end in `text`, the counted allele, the number of ALTs,
-    the places of GT and DS in FORMAT, and whether it is on X. Empty `columns` means every sample in order.
+    the places in FORMAT of GT, DS and the read depth, and whether it is on X or Z. Empty `columns` means every sample.
     """
     scale = DOSAGE_SCALE if dosages else 1
     everyone = np.empty(samples, np.int8)
     for index in range(len(rows)):
         row = rows[index]
-        start, end, allele, _, call_field, _, _ = row
+        start, end, allele, _, call_field, _, _, on_x = row
         values = everyone if len(columns) else out[index]
         done = 0
         regular = allele == 1 and call_field == 0 and end - start == 4 * samples - 1
         if regular and _plain_calls(text[start : end - 3], scale, values):
             done = samples - 1  # the last cell has no tab
-        status, sample = _any_calls(text, start + 4 * done, row, done, scale, values)
+        status, sample = _any_calls(text, start + 4 * done, row, done, scale, on_x == 1, values)
+        if status == OK and not on_x and sample >= max(_HALF_CALL_SHARE * samples, _HALF_CALLS):
+            status, sample = _any_calls(text, start + 4 * done, row, done, scale, on_x == 0, values)
         if status != OK:
             return status, index, sample
         for place in range(len(columns)):

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from hidemk_cli.knockoffs.packing import correlations, frozen, unpack
-from hidemk_cli.knockoffs.scit import as_calls
+from hidemk_cli.cohort.packing import correlations, frozen, unpack
 from hidemk_cli.knockoffs.store import Knockoffs
 from hidemk_cli.runtime import in_parallel, log, progress
 from hidemk_cli.simd import kernel
@@ -76,7 +75,7 @@ def log_verdict(groups: pl.DataFrame) -> None:
 def _block(knockoffs: Knockoffs, draw: int, block: int) -> pl.DataFrame:
     rows, samples = knockoffs.blocks[block], knockoffs.sample_count
     originals, copies, groups = knockoffs.originals(block), knockoffs.drawn(draw, block), knockoffs.groups[rows]
-    calls = as_calls(originals)
+    calls = knockoffs.sampler.calls(originals)
     measures = np.zeros((len(rows), 4))
     for first in range(0, len(rows), 1024):
         strip = calls if len(calls) <= 1024 else calls[first : first + 1024]

@@ -8,7 +8,10 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from hidemk_cli import limits
-from hidemk_cli.artifacts import Workspace, digest, file_digest
+from hidemk_cli.artifacts import Folder, Workspace, digest, file_digest
+from hidemk_cli.cohort.ancestry import component_count
+from hidemk_cli.cohort.preparation import CohortFiles
+from hidemk_cli.cohort.relatives import families_from_file
 from hidemk_cli.config import CovariateInputs, General, GenotypeInputs, KnockoffSettings
 from hidemk_cli.errors import InputError, UsageError
 from hidemk_cli.inputs.covariates import read_covariates
@@ -16,10 +19,9 @@ from hidemk_cli.inputs.genes import Genes, read_genes
 from hidemk_cli.inputs.genotypes import Genotypes, open_genotypes
 from hidemk_cli.inputs.traits import Trait
 from hidemk_cli.knockoffs import store
-from hidemk_cli.knockoffs.ancestry import component_count
 from hidemk_cli.knockoffs.groups import BLOCK_VARIANTS, parse_grouping
 from hidemk_cli.knockoffs.preparation import Source, prepare
-from hidemk_cli.knockoffs.relatives import families_from_file
+from hidemk_cli.knockoffs.samplers import SAMPLERS, Samples
 from hidemk_cli.knockoffs.scit import Block, draw_block
 from hidemk_cli.runtime import in_parallel, log, progress, random_stream, thread_count
 
@@ -72,25 +74,25 @@ def read_source(
         if settings.families in ("auto", "none")
         else families_from_file(settings.families, genotypes.samples.filter(kept))
     )
-    return Source(genotypes, kept, covariates.independent(kept), grouping, families, inputs.chr_set)
+    return Source(CohortFiles(genotypes, kept, covariates.independent(kept), families, inputs.chr_set, genes), grouping)
 
 
 def recipe(source: Source, settings: KnockoffSettings, seed: int) -> dict[str, object]:
     """Contents, never paths, so that inputs may move."""
-    genotypes = source.genotypes
-    named = {"groups": source.grouping.kind, "families": settings.families if source.families is None else "file"}
+    cohort, genotypes = source.cohort, source.cohort.genotypes
+    named = {"groups": source.grouping.kind, "families": settings.families if cohort.families is None else "file"}
     fingerprints = {
         "genotypes": digest([file_digest(path) for path in genotypes.files], genotypes.filters),
-        "samples": digest(genotypes.samples.filter(source.kept).write_csv()),
-        "covariates": digest(source.covariates.names, source.covariates.values),
+        "samples": digest(genotypes.samples.filter(cohort.kept).write_csv()),
+        "covariates": digest(cohort.covariates.names, cohort.covariates.values),
         "grouping": digest(source.grouping.content),
-        "family file": digest(source.families),
+        "family file": digest(cohort.families),
     }
     return {"seed": seed, "settings": {**asdict(settings), **named}, "inputs": fingerprints}
 
 
 def bytes_per_row(samples: int, settings: KnockoffSettings) -> float:
-    return samples * (1 if settings.generator == "residual" else 1 / 4)
+    return samples * SAMPLERS[settings.generator].bytes_per_value
 
 
 def memory_per_thread(samples: int, settings: KnockoffSettings, variants: int | None) -> float:
@@ -114,10 +116,12 @@ def write_knockoffs(
     shard: str | None = None,
     prepare_only: bool = False,
     force: bool = False,
+    cohort_of: Path | None = None,
 ) -> None:
-    """`prepare_only` stops after the work that all shards share."""
+    """`prepare_only` stops after the work that all shards share. `cohort_of` is a prepared folder of the same inputs
+    and settings but for its groups."""
     index, count = parse_shard(shard or "1/1")
-    samples, expected = int(source.kept.sum()), source.genotypes.variant_count
+    samples, expected = int(source.cohort.kept.sum()), source.cohort.genotypes.variant_count
     each = memory_per_thread(samples, settings, expected)
     limits.require_memory(BASE_MEMORY + each, f"drawing copies of {samples:,} samples")
     threads = max(1, min(thread_count(general.threads), int((limits.memory_limit() - BASE_MEMORY) / each)))
@@ -132,7 +136,8 @@ def write_knockoffs(
                 if workspace.finished:
                     return
                 if not workspace.has(store.PLAN):
-                    prepare(workspace, source, settings, general.seed, threads)
+                    lender = store.Knockoffs(Folder(cohort_of)) if cohort_of else None
+                    prepare(workspace, source, settings, general.seed, threads, lender)
             if prepare_only:
                 return
             _draw_share(workspace, settings, index, count, general.seed, threads)
@@ -161,7 +166,8 @@ def _draw_share(
     contigs = [contig_of[int(rows[0])] for rows in blocks]
     first = {contig: block for block, contig in reversed(list(enumerate(contigs)))}
     odd = [(block - first[contig]) % 2 == 1 for block, contig in enumerate(contigs)]
-    groups, covariates, sex = knockoffs.groups, knockoffs.covariates.values, knockoffs.samples["SEX"].to_numpy()
+    groups, sex, linked = knockoffs.groups, knockoffs.samples["SEX"].to_numpy(), knockoffs.variants["SEX_LINKED"]
+    samples = Samples(knockoffs.covariates.values, knockoffs.kinship)
 
     def beside(block: int) -> list[int]:
         return [
@@ -175,8 +181,8 @@ def _draw_share(
             for b in beside(block)
         ]
         own = Block(knockoffs.originals(block), groups[blocks[block]])
-        strata = sex if contigs[block] == "X" else None
-        drawn = draw_block(own, near, covariates, strata, settings, random_stream(seed, "copies", draw, block))
+        strata = sex if linked[int(blocks[block][0])] else None
+        drawn = draw_block(own, near, samples, strata, settings, random_stream(seed, "copies", draw, block))
         workspace.save_array(store.copies_name(draw, block), drawn)
         log.debug("draw %d: block %d of %d is written", draw + 1, block + 1, len(blocks))
 
@@ -188,7 +194,8 @@ def _draw_share(
         for block in needed
         if not workspace.has(store.copies_name(draw, block))
     ]
-    limits.require_disk(sum(knockoffs.originals(block).nbytes for _, block in tasks) * knockoffs.copies, workspace.path)
+    rows = sum(len(blocks[block]) for _, block in tasks) * knockoffs.copies
+    limits.require_disk(rows * bytes_per_row(knockoffs.sample_count, settings), workspace.path)
     for parity, label in ((False, "copies, even blocks"), (True, "copies, odd blocks")):
         turn = [task for task in tasks if odd[task[1]] == parity]
         for _ in progress(in_parallel(draw_one, turn, threads), label, len(turn)):

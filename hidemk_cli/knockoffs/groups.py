@@ -10,10 +10,11 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from hidemk_cli.cohort.packing import correlations
 from hidemk_cli.errors import InputError, UsageError
+from hidemk_cli.inputs.chromosomes import chromosome_spans
 from hidemk_cli.inputs.genes import Genes
 from hidemk_cli.inputs.groups import read_group_file
-from hidemk_cli.knockoffs.packing import correlations
 from hidemk_cli.runtime import in_parallel, log
 
 BLOCK_VARIANTS = 1024
@@ -57,11 +58,6 @@ def parse_grouping(spec: str, genes: Genes | None) -> Grouping:
     return Grouping("file", listed=read_group_file(Path(spec)), source=spec)
 
 
-def chromosome_spans(variants: pl.DataFrame) -> list[range]:
-    lengths = variants["CONTIG"].rle().struct.field("len").to_list()
-    return [range(stop - length, stop) for length, stop in zip(lengths, np.cumsum(lengths).tolist())]
-
-
 def label_groups(
     grouping: Grouping,
     variants: pl.DataFrame,
@@ -83,7 +79,7 @@ def label_groups(
         start = (pl.col("POS") - 1).clip(0) // width * width
         label = pl.format("{}:{}-{}", chromosome, start + 1, start + width)
     elif grouping.genes:
-        return label_genes(variants, grouping.genes.table)
+        return label_genes(variants, grouping.genes.matched_to(variants["CHROM"].unique()))
     else:
         return _listed_labels(variants, grouping)
     return variants.select(label).to_series()

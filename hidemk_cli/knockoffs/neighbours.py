@@ -2,25 +2,13 @@
 
 import numpy as np
 
-from hidemk_cli.knockoffs.genotype_model import FIXED_COUNT
-from hidemk_cli.knockoffs.packing import correlations, mean_and_sd
+from hidemk_cli.cohort.genotype_model import FIXED_COUNT, neighbour_count, strongest
+from hidemk_cli.cohort.packing import correlations, mean_and_sd
 
-MIN_CORRELATION = 0.05
-MAX_NEIGHBOURS = 32
 RARE_EVIDENCE = 10.0  # log-likelihood ratio that a neighbour of a very rare variant must reach
 STRICT_NEIGHBOURS, STRICT_MAF = 6, 0.05  # for rarer variants, selection would fit their few carriers exactly
 _POOL, _LEAST_GAIN = 128, 0.03
 _STRIP = 1024  # rows of correlations held at once
-
-
-def neighbour_count(samples: int) -> int:
-    return min(MAX_NEIGHBOURS, int(samples ** (1 / 3) + 1e-9))
-
-
-def strongest(strength: np.ndarray, count: int) -> np.ndarray:
-    """The indices of up to `count` entries above MIN_CORRELATION, strongest first."""
-    candidates = np.flatnonzero(strength > MIN_CORRELATION)
-    return candidates[np.argsort(-strength[candidates], kind="stable")[:count]]
 
 
 def find_neighbours(

@@ -7,28 +7,25 @@ import numpy as np
 import polars as pl
 
 from hidemk_cli.artifacts import MANIFEST, SCRATCH, Artifact, Folder, Kind
+from hidemk_cli.cohort import store as cohort
+from hidemk_cli.cohort.packing import unpack
+from hidemk_cli.cohort.relatives import Kinship
 from hidemk_cli.errors import ArtifactError
 from hidemk_cli.inputs.covariates import Covariates
-from hidemk_cli.inputs.genotypes import DOSAGE_SCALE
 from hidemk_cli.knockoffs.groups import group_numbers
-from hidemk_cli.knockoffs.packing import unpack
+from hidemk_cli.knockoffs.samplers import SAMPLERS
 
-PLAN, VARIANTS, SAMPLES, COVARIATES = "plan.json", "variants.tsv", "samples.tsv", "covariates.npy"
+PLAN, VARIANTS = "plan.json", "variants.tsv"
 _BLOCK = "[0-9]" * 6
 KNOCKOFFS = Kind(
     "knockoffs",
     (
-        *(PLAN, VARIANTS, SAMPLES, COVARIATES, f"originals/{_BLOCK}.npy", f"copies/[0-9]*-{_BLOCK}.npy"),
+        *(PLAN, VARIANTS, *cohort.PATTERNS, f"copies/[0-9]*-{_BLOCK}.npy"),
         *("shards/[0-9]*-of-[0-9]*.json", f"{SCRATCH}/variants.tsv", f"{SCRATCH}/counts.json"),
         *(f"{SCRATCH}/{kind}-[0-9]*.npy" for kind in ("calls", "dosages", "filled")),
     ),
     private=True,
 )
-SAMPLE_COLUMNS = ("FID", "IID", "SEX", "FAMILY")  # any further column is a trait from the .fam or .psam
-
-
-def originals_name(block: int) -> str:
-    return f"originals/{block:06}.npy"
 
 
 def copies_name(draw: int, block: int) -> str:
@@ -56,20 +53,29 @@ class Knockoffs:
         self.copies: int = self.settings["copies"]
         self.draws: int = self.settings["draws"]
         self.sample_count: int = self.plan["samples"]
-        self.scale = DOSAGE_SCALE if self.settings["generator"] == "residual" else 1  # stored units per allele
+        self.sampler = SAMPLERS[self.settings["generator"]]
+        self.scale = self.sampler.scale
 
     @cached_property
     def variants(self) -> pl.DataFrame:
         types = {"POS": pl.Int64, "BLOCK": pl.Int64, "ALT_FREQ": pl.Float64, "PROVISIONAL_REF": pl.Boolean}
-        return self.folder.table(VARIANTS, types)
+        table = self.folder.table(VARIANTS, types)
+        in_format_1 = "SEX_LINKED" not in table.columns
+        return table.with_columns(SEX_LINKED=pl.col("CONTIG") == "X" if in_format_1 else pl.col("SEX_LINKED") == "true")
 
     @cached_property
     def samples(self) -> pl.DataFrame:
-        return self.folder.table(SAMPLES, {"SEX": pl.Int8, "FAMILY": pl.Int64})
+        return self.folder.table(cohort.SAMPLES, {"SEX": pl.Int8, "FAMILY": pl.Int64})
 
     @cached_property
     def covariates(self) -> Covariates:
-        return Covariates(self.plan["covariates"], np.array(self.folder.array(COVARIATES)))
+        return Covariates(self.plan["covariates"], np.array(self.folder.array(cohort.COVARIATES)))
+
+    @cached_property
+    def kinship(self) -> Kinship:
+        if not self.folder.has(cohort.KINSHIP):  # format 1
+            return Kinship.unrelated(self.sample_count)
+        return Kinship.from_array(self.folder.array(cohort.KINSHIP))
 
     @cached_property
     def groups(self) -> np.ndarray:
@@ -81,7 +87,9 @@ class Knockoffs:
         return block_rows(self.variants["BLOCK"].to_numpy())
 
     def originals(self, block: int) -> np.ndarray:
-        return self.folder.array(originals_name(block))
+        if "piece_variants" not in self.plan:  # format 1 stored them by block
+            return self.folder.array(cohort.originals_name(block))
+        return cohort.read_originals(self.folder, self.blocks[block])
 
     def drawn(self, draw: int, block: int) -> np.ndarray:
         return self.folder.array(copies_name(draw, block))

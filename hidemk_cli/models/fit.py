@@ -12,10 +12,10 @@ import polars as pl
 
 from hidemk_cli.artifacts import SCRATCH, Artifact, Kind
 from hidemk_cli.errors import UsageError, nearest
+from hidemk_cli.inputs.calls import VARIANT_COLUMNS
 from hidemk_cli.models.effects import NO_EFFECT, Effect
 
 VARIANTS = "variants.tsv"
-VARIANT_COLUMNS = ("CHROM", "POS", "ID", "REF", "ALT", "GROUP", "PROVISIONAL_REF")
 FIT = Kind("fit", (VARIANTS, "models/[0-9]*-[0-9]*.npz", f"{SCRATCH}/[0-9]*-[0-9]*-*.npz"))
 SMALLEST_P = 1e-300
 
@@ -89,7 +89,8 @@ def importance_table(variants: pl.DataFrame, draws: Sequence[Scores], build: str
     for draw, found in enumerate(draws, 1):
         p = np.fromiter(map(math.erfc, np.abs(found.z) / math.sqrt(2)), float, len(variants))
         table = variants.select(
-            *VARIANT_COLUMNS[:6],
+            *VARIANT_COLUMNS,
+            "GROUP",
             **{f"T{copy}": rounded(scores, 5) for copy, scores in enumerate(found.scores.T)},
             ALT_FREQ=rounded(found.frequency, 4),
             EFFECT_ALLELE="ALT",

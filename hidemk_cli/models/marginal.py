@@ -6,6 +6,7 @@ import numpy as np
 
 from hidemk_cli.models.columns import Columns, Scanning
 from hidemk_cli.models.response import Response
+from hidemk_cli.runtime import random_stream
 
 _VECTORS_PER_PASS = 8
 _FAMILY_PROBES = 128
@@ -48,7 +49,8 @@ def marginal_tests(columns: Columns, response: Response) -> Scanning[Marginal]:
         information -= np.square(along, dtype=np.float64).sum(axis=0)
     if response.family_variance and varies.any():
         # Family sums of every column would cost a pass per family; the share that they take is much the same for all.
-        rows, slots = (index[:: 1 + len(index) // _FAMILY_PROBES] for index in np.nonzero(varies))
+        probes = random_stream(0, "probes").permutation(np.flatnonzero(varies))[:_FAMILY_PROBES]
+        rows, slots = np.divmod(np.sort(probes), columns.width)
         exact = sum(response.information(values / columns.scale) for values in columns.read(rows, slots))
         information *= exact / max(information[rows, slots].sum(), 1e-9)
     information = np.where(varies & (information > 1e-4 * variance), information, np.inf)

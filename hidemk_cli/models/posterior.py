@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hidemk_cli.knockoffs.packing import pad
+from hidemk_cli.cohort.packing import pad
 from hidemk_cli.simd import LANES, exp_of_negative, kernel, lane_sum, load, maximum, splat, store
 
 EFFECT_SCALE, EFFECT_FREEDOM = 5.0, 4.0  # an effect, as a z-score, has a t prior

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from hidemk_cli.models.scans import scan_rows
+from hidemk_cli.runtime import random_stream
 
 _CHUNK, _STRIP = 2048, 256
 
@@ -31,9 +32,12 @@ def pair_scores(
     sample: int | None = None,
 ) -> np.ndarray:
     """Score statistics of the products of centred rows: those before `split` by those after or, with no split, each
-    by the later ones. With `sample`, their variances come from that many samples only."""
+    by the later ones. With `sample`, their variances come from that many random samples only."""
     centres = scan_rows(rows, np.zeros(len(rows), bool), weights[None].astype(np.float32))[0, 0] / weights.sum()
     strips = [(slice(first, first + _STRIP), slice(first, None)) for first in range(0, len(rows), _STRIP)]
+    if sample and sample < rows.shape[1]:
+        order = random_stream(0, "pair variances").permutation(rows.shape[1])
+        rows, residual, weights = rows.take(order, axis=1), residual[order], weights[order]
     sample = sample if weights[:sample].sum() > weights.sum() / 200 else None
     scores, variances = torch.zeros((2, len(rows), len(rows)), device=device)
     along, weight, seen = on_device(residual, device), on_device(weights, device), 0.0

@@ -8,8 +8,8 @@ from functools import cached_property
 
 import numpy as np
 
+from hidemk_cli.cohort.packing import pad
 from hidemk_cli.errors import InputError
-from hidemk_cli.knockoffs.packing import pad
 from hidemk_cli.runtime import log
 
 # How far a value may lie beyond the central 98%, in units of that range: for a normal trait, 11.6 and 3.5 SDs from the

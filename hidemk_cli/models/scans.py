@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hidemk_cli.knockoffs.packing import frozen
+from hidemk_cli.cohort.packing import frozen
 from hidemk_cli.simd import LANES, add_where, kernel, lane_sum, load, splat, store
 
 if TYPE_CHECKING:

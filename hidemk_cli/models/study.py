@@ -8,16 +8,18 @@ import numpy as np
 import polars as pl
 
 from hidemk_cli.artifacts import digest
+from hidemk_cli.cohort.relatives import RELATED, families_from_fid, families_from_file
+from hidemk_cli.cohort.store import SAMPLE_COLUMNS
 from hidemk_cli.config import CovariateInputs, TraitInputs
 from hidemk_cli.errors import InputError
 from hidemk_cli.inputs.covariates import Covariates, read_covariates
 from hidemk_cli.inputs.traits import Trait, read_traits
-from hidemk_cli.knockoffs.relatives import families_from_file
-from hidemk_cli.knockoffs.store import SAMPLE_COLUMNS, Knockoffs
+from hidemk_cli.knockoffs.store import Knockoffs
 from hidemk_cli.models.response import Response
 from hidemk_cli.runtime import log, quietly
 
 FEW_CASES = 20
+HERD_SAMPLES, HERD_SHARE = 20, 0.02
 
 
 @dataclass(frozen=True)
@@ -85,19 +87,18 @@ def read_study(knockoffs: Knockoffs, inputs: TraitInputs, tables: CovariateInput
         id_column=tables.id_column,
         minus_nine=tables.minus_nine,
     )
-    families = families_of(knockoffs, families_spec)
-    study = join_study(knockoffs, traits, own, families)
-    if families_spec == "auto" and knockoffs.plan["families_from"] == "FID":
-        refuse_batches(study.traits, families)
+    study = join_study(knockoffs, traits, own, families_spec)
+    if families_spec == "auto":
+        refuse_batches(study.traits, knockoffs)
     return study
 
 
-def join_study(knockoffs: Knockoffs, traits: Sequence[Trait], own: Covariates, families: np.ndarray | None) -> Study:
+def join_study(knockoffs: Knockoffs, traits: Sequence[Trait], own: Covariates, families_spec: str) -> Study:
     """The folder's covariates are always included."""
-    kept = knockoffs.covariates
+    kept, families = covariates_of(knockoffs, families_spec), families_of(knockoffs, families_spec)
     for trait in traits:
         known = ~np.isnan(trait.values)
-        for name, values in zip(kept.names, kept.values[known].T):
+        for name, values in zip(knockoffs.covariates.names, knockoffs.covariates.values[known].T):
             if (
                 np.ptp(values)
                 and abs(np.corrcoef(values, trait.values[known] / np.abs(trait.values[known]).max())[0, 1]) > 1 - 1e-9
@@ -122,6 +123,18 @@ def join_study(knockoffs: Knockoffs, traits: Sequence[Trait], own: Covariates, f
     return Study(list(traits), covariates, families, origins)
 
 
+def covariates_of(knockoffs: Knockoffs, families_spec: str) -> Covariates:
+    """The folder's, and a level for each large FID that holds several families, as a farm or a cohort does."""
+    kept, families, fid = knockoffs.covariates, families_of(knockoffs, "auto"), families_from_fid(knockoffs.samples)
+    if families_spec != "auto" or families is None or fid is None or "FID" not in knockoffs.plan["families_from"]:
+        return kept
+    split = np.bincount(np.unique([fid, families], axis=1)[0]) > 1
+    herds = np.flatnonzero(split & (np.bincount(fid) >= max(HERD_SAMPLES, HERD_SHARE * len(fid))))
+    herds = herds[1:] if np.isin(fid, herds).all() else herds
+    names = [f"hidemk_FID{number + 1}" for number in range(len(herds))]
+    return Covariates(kept.names + names, np.hstack([kept.values, fid[:, None] == herds]))
+
+
 def families_of(knockoffs: Knockoffs, spec: str) -> np.ndarray | None:
     if spec == "auto":
         return None if knockoffs.samples["FAMILY"].has_nulls() else knockoffs.samples["FAMILY"].to_numpy()
@@ -143,10 +156,11 @@ def refuse_reuse(traits: Sequence[Trait], origins: Sequence[str], range_origins:
             )
 
 
-def refuse_batches(traits: Sequence[Trait], families: np.ndarray | None) -> None:
-    """An FID under which no case meets a control, far beyond chance, labels a batch."""
+def refuse_batches(traits: Sequence[Trait], knockoffs: Knockoffs) -> None:
+    """An FID of unrelated samples under which no case meets a control, far beyond chance, labels a batch."""
+    families = families_of(knockoffs, "auto") if "FID" in knockoffs.plan["families_from"] else None
     for trait in traits:
-        known = ~np.isnan(trait.values)
+        known = ~np.isnan(trait.values) & (knockoffs.kinship.relationship < RELATED)
         if families is None or not trait.binary or not known.any():
             continue
         sizes, cases = np.bincount(families[known]), np.bincount(families[known], trait.values[known])

@@ -11,6 +11,7 @@ from hidemk_cli import limits
 from hidemk_cli.artifacts import SCRATCH, Artifact, Workspace
 from hidemk_cli.config import General, TrainSettings
 from hidemk_cli.errors import UsageError
+from hidemk_cli.inputs.calls import VARIANT_COLUMNS
 from hidemk_cli.knockoffs.store import Knockoffs
 from hidemk_cli.models import fit
 from hidemk_cli.models.columns import Columns
@@ -102,7 +103,7 @@ def write_fit(
             summary["variants_dropped"] = dropped = int((~workspace.arrays(fit.model_name(trait, 0))["usable"]).sum())
             if dropped:
                 log.info("trait %s: %d variants are too rare in its samples, and score 0", summary["name"], dropped)
-        workspace.save_table(fit.VARIANTS, knockoffs.variants.select(fit.VARIANT_COLUMNS))
+        workspace.save_table(fit.VARIANTS, knockoffs.variants.select(*VARIANT_COLUMNS, "GROUP", "PROVISIONAL_REF"))
         log.info("%s: %d trait(s) fitted by the %s method", out, len(summaries), settings.method)
         path = os.path.relpath(knockoffs.folder.path.resolve(), out.resolve())
         workspace.finish(

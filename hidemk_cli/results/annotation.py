@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 import polars as pl
 
 from hidemk_cli.errors import InputError
-from hidemk_cli.inputs.chromosomes import beyond_chr_set
+from hidemk_cli.inputs.chromosomes import beyond_chr_set, canonical_names
 from hidemk_cli.results.cells import known
-from hidemk_cli.selection.columns import canonical_chromosomes, make_room
+from hidemk_cli.selection.columns import make_room
 
 if TYPE_CHECKING:
     from hidemk_cli.inputs.genes import Genes
@@ -22,8 +22,12 @@ def annotate_table(table: pl.DataFrame, genes: "Genes", *, source: str) -> pl.Da
     genes.check_matches(spellings, build, source)
     if beyond := [name for name in spellings if beyond_chr_set(name, genes.chr_set)]:
         raise InputError(f"{source}: has chromosome {beyond[0]}; give the species' number of autosomes with --chr-set")
-    variants = table.select(canonical_chromosomes(table, genes.chr_set), "POS").with_row_index("ROW").sort("POS")
-    stretches = _stretches(genes.table).sort("FROM")
+    variants = (
+        table.select(canonical_names(table["CHROM"], genes.chr_set, genes.chromosomes), "POS")
+        .with_row_index("ROW")
+        .sort("POS")
+    )
+    stretches = _stretches(genes.matched_to(spellings)).sort("FROM")
     placed = variants.join_asof(stretches, left_on="POS", right_on="FROM", by="CHROM", check_sortedness=False)
     genic = pl.col("INSIDE").is_not_null()
     annotation = placed.sort("ROW").select(

@@ -38,6 +38,8 @@ def describe(path: Path) -> dict[str, str]:
 
 def _flattened(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
     for key, value in values.items():
+        if key == "densities":  # a picture
+            continue
         if isinstance(value, list) and value and isinstance(value[0], dict):
             value = dict(enumerate(value, 1))
         if isinstance(value, dict):

@@ -8,12 +8,12 @@ from typing import BinaryIO
 import polars as pl
 
 from hidemk_cli.errors import InputError, UsageError, nearest
-from hidemk_cli.inputs.calls import variant_id
+from hidemk_cli.inputs.calls import VARIANT_COLUMNS, variant_id
 from hidemk_cli.results.cells import MISSING_ALLELES, known, provisional, tidy, word
 from hidemk_cli.results.reference import settle_reference
 from hidemk_cli.results.vcf import vcf_parts
 from hidemk_cli.runtime import log
-from hidemk_cli.selection.columns import VARIANT_COLUMNS, first_rows, is_score
+from hidemk_cli.selection.columns import first_rows, is_score
 
 FORMATS = ("tsv", "vcf", "bed", "avinput", "ids", "ranges")
 MAX_POSITION = 2**31 - 2  # the highest that PLINK 2 reads

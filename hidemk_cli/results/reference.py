@@ -6,10 +6,9 @@ from pathlib import Path
 import polars as pl
 
 from hidemk_cli.errors import InputError
-from hidemk_cli.inputs.chromosomes import canonical
+from hidemk_cli.inputs.chromosomes import ANY_SPECIES, spellings
 from hidemk_cli.results.cells import MISSING_ALLELES, known, tidy
 from hidemk_cli.runtime import log
-from hidemk_cli.selection.columns import ANY_SPECIES
 
 
 def settle_reference(table: pl.DataFrame, fasta: Path) -> pl.DataFrame:
@@ -59,10 +58,11 @@ def _fetch(sites: pl.DataFrame, fasta: Path) -> list[str | None]:
 
 
 def _match_contigs(chromosomes: pl.Series, contigs: Sequence[str], fasta: Path) -> Iterator[tuple[str, str]]:
-    spelled = {canonical(contig, ANY_SPECIES): contig for contig in reversed(contigs)}
+    spelled = {form: contig for contig, form in spellings(reversed(contigs), ANY_SPECIES, chromosomes).items()}
+    as_numbered, as_human = (spellings(chromosomes, chr_set, contigs) for chr_set in (ANY_SPECIES, None))
     for name in chromosomes:
         # 23 is X only where the genome has no chromosome 23.
-        contig = name if name in contigs else spelled.get(canonical(name, ANY_SPECIES)) or spelled.get(canonical(name))
+        contig = name if name in contigs else spelled.get(as_numbered[name]) or spelled.get(as_human[name])
         if contig is None:
             raise InputError(f"{fasta}: has no chromosome {name}; its first are {', '.join(contigs[:3])}")
         yield name, contig

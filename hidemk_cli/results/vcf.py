@@ -4,8 +4,8 @@ import re
 
 import polars as pl
 
+from hidemk_cli.inputs.calls import VARIANT_COLUMNS
 from hidemk_cli.results.cells import MISSING_ALLELES, known, provisional, word
-from hidemk_cli.selection.columns import VARIANT_COLUMNS
 
 # Column: its Number, Type and Description.
 FIELDS = {

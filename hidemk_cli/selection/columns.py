@@ -5,20 +5,9 @@ from collections.abc import Collection
 
 import polars as pl
 
-from hidemk_cli.inputs.chromosomes import canonical
-
-VARIANT_COLUMNS = ["CHROM", "POS", "ID", "REF", "ALT"]
-# A table does not say its species. Under this chr_set, 23 to 26 stay numbers and are not read as X, Y and MT.
-ANY_SPECIES = 10**9
-
 
 def is_score(name: str) -> bool:
     return re.fullmatch(r"T(0|[1-9][0-9]*)", name) is not None
-
-
-def canonical_chromosomes(table: pl.DataFrame, chr_set: int | None = None) -> pl.Series:
-    names = {name: canonical(name, chr_set) for name in table["CHROM"].unique()}
-    return table["CHROM"].replace(names)
 
 
 def first_rows(table: pl.DataFrame, name: str) -> pl.Series:

@@ -7,8 +7,9 @@ import numpy as np
 import polars as pl
 
 from hidemk_cli.errors import UsageError
+from hidemk_cli.inputs.calls import VARIANT_COLUMNS
 from hidemk_cli.runtime import log
-from hidemk_cli.selection.columns import VARIANT_COLUMNS, make_room
+from hidemk_cli.selection.columns import make_room
 from hidemk_cli.selection.evalues import e_bh_q_values, e_values
 from hidemk_cli.selection.guarantee import guarantee_constant
 from hidemk_cli.selection.knockoff_filter import ROUNDING, Floats, Indices, Mask, meets, q_values

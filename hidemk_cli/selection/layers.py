@@ -7,8 +7,9 @@ import numpy as np
 import polars as pl
 
 from hidemk_cli.errors import InputError, UsageError
-from hidemk_cli.inputs.chromosomes import genome_order
-from hidemk_cli.selection.columns import ANY_SPECIES, VARIANT_COLUMNS, canonical_chromosomes, first_rows, is_score
+from hidemk_cli.inputs.calls import VARIANT_COLUMNS
+from hidemk_cli.inputs.chromosomes import ANY_SPECIES, canonical_names, genome_order
+from hidemk_cli.selection.columns import first_rows, is_score
 from hidemk_cli.selection.knockoff_filter import Floats, Indices, Statistics, group_scores, knockoff_statistics
 
 
@@ -47,10 +48,12 @@ def _in_genome_order(table: pl.DataFrame, matched: bool) -> pl.DataFrame:
     return table.sort(rank, *(VARIANT_COLUMNS[1:] if matched else ["POS"]), maintain_order=True)
 
 
-def _require_same(one: pl.DataFrame, two: pl.DataFrame, columns: list[str], labels: Sequence[str], rule: str) -> None:
+def _require_same(
+    one: pl.DataFrame, two: pl.DataFrame, columns: Sequence[str], labels: Sequence[str], rule: str
+) -> None:
     if one.height != two.height:
         raise InputError(f"{labels[1]}: has {two.height:,} variants and {labels[0]} has {one.height:,}; {rule}")
-    left, right = (table.select(columns).with_columns(canonical_chromosomes(table)) for table in (one, two))
+    left, right = (table.select(columns).with_columns(canonical_names(table["CHROM"])) for table in (one, two))
     differs = np.logical_or.reduce([left[name].ne_missing(right[name]).to_numpy() for name in columns])
     if differs.any():
         rows = [" ".join(map(str, table.select(columns).row(int(differs.argmax())))) for table in (one, two)]
@@ -59,7 +62,7 @@ def _require_same(one: pl.DataFrame, two: pl.DataFrame, columns: list[str], labe
 
 def _number_groups(table: pl.DataFrame, source: str) -> Indices:
     first = first_rows(table, "GROUP")
-    chromosomes = canonical_chromosomes(table)
+    chromosomes = canonical_names(table["CHROM"])
     if len(spread := table["GROUP"].filter(chromosomes != chromosomes.gather(first))):
         raise InputError(f"{source}: GROUP {spread[0]} is on several chromosomes; give each its own name")
     rows = first.to_numpy()

@@ -1,7 +1,7 @@
 """The FDR and the power on a user's own genotypes, from traits planted on them."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,12 +14,15 @@ from hidemk_cli.models.columns import Columns
 from hidemk_cli.models.fit import importance_table
 from hidemk_cli.models.methods import score_traits
 from hidemk_cli.models.response import Response
-from hidemk_cli.models.study import families_of
+from hidemk_cli.models.study import covariates_of, families_of
 from hidemk_cli.models.training import batches, check_settings
 from hidemk_cli.runtime import choose_device, log, progress, quietly, random_stream, thread_count
 from hidemk_cli.selection.discoveries import select_groups
+from hidemk_cli.simulation.background import plant_background
 from hidemk_cli.simulation.planting import plant
 from hidemk_cli.simulation.traits import PlantedTrait
+
+TRAITS_PER_HALF = 10
 
 
 @dataclass(frozen=True)
@@ -40,28 +43,34 @@ class Originals:
 def plant_traits(
     knockoffs: Knockoffs, planting: PlantingSettings, count: int, seed: int, families: np.ndarray | None
 ) -> list[PlantedTrait]:
-    """Ancestry acts through the folder's principal components. Its groups are a burden trait's genes."""
-    covariates, sex = knockoffs.covariates, knockoffs.samples["SEX"].to_numpy()
-    components = covariates.values[:, [name.startswith("hidemk_PC") for name in covariates.names]]
+    """A folder's groups are a burden trait's genes. With ancestry, only half of the genome is counted."""
+    variants, sex, originals = knockoffs.variants, knockoffs.samples["SEX"].to_numpy(), Originals(knockoffs)
+    chromosomes = np.where(variants["SEX_LINKED"], -1, variants["CONTIG"].rle_id().cast(pl.Int64))
     nuisance: dict[str, Any] = {
-        "ancestry": components if components.size else None,
         "families": families if families is not None and 1 < families.max() + 1 < len(families) else None,
-        "sex": sex if (knockoffs.variants["CONTIG"] == "X").any() and np.ptp(sex) else None,
+        "sex": sex if variants["SEX_LINKED"].any() and np.ptp(sex) else None,
     }
-    shares = zip(nuisance.items(), (planting.ancestry_share, planting.family_share, planting.sex_share))
-    effects = ", ".join(f"{name} ({share:.0%})" for (name, values), share in shares if values is not None and share)
-    log.info("planting %d %s traits%s", count, planting.kind, f", with effects of {effects}" if effects else "")
-    return [
-        plant(
-            Originals(knockoffs),
-            knockoffs.variants,
-            planting,
-            random_stream(seed, "calibration", number),
-            genes=knockoffs.groups,
-            **nuisance,
+    shares = zip(nuisance.items(), (planting.family_share, planting.sex_share))
+    effects = [f"{name} ({share:.0%})" for (name, values), share in shares if values is not None and share]
+    traits, background = [], None
+    for number in range(count):
+        rng = random_stream(seed, "calibration", number)
+        if planting.ancestry_share and number % TRAITS_PER_HALF == 0:
+            background = plant_background(originals, chromosomes, random_stream(seed, "background", number))
+        counted = ~np.isin(np.arange(len(variants)), background.rows) if background else None
+        ancestry = background.effect(rng) if background else None
+        trait = plant(
+            originals, variants, planting, rng, genes=knockoffs.groups, ancestry=ancestry, eligible=counted, **nuisance
         )
-        for number in range(count)
-    ]
+        traits.append(replace(trait, counted=counted))
+    if background:
+        effects.append(
+            f"ancestry ({planting.ancestry_share:.0%}; through half of the chromosomes, which is not counted)"
+        )
+    elif planting.ancestry_share:
+        log.warning("ancestry is not planted, and so not checked: that takes two autosomes")
+    log.info("planted %d %s traits%s", count, planting.kind, f", with effects of {', '.join(effects)}" * bool(effects))
+    return traits
 
 
 def importance_tables(
@@ -69,6 +78,7 @@ def importance_tables(
 ) -> Iterator[pl.DataFrame]:
     """What `train` and `importance` would give for each trait."""
     families, threads = families_of(knockoffs, settings.families), thread_count(general.threads)
+    known = covariates_of(knockoffs, settings.families)
     draws = [
         Columns(knockoffs, draw=draw, seed=general.seed, threads=threads, device=general.device)
         for draw in range(knockoffs.draws)
@@ -77,9 +87,7 @@ def importance_tables(
         responses = []
         for number in batch:
             trait = traits[number]
-            covariates = np.column_stack(
-                [knockoffs.covariates.values, *([] if trait.covariate is None else [trait.covariate])]
-            )
+            covariates = np.column_stack([known.values, *([] if trait.covariate is None else [trait.covariate])])
             responses.append(
                 Response(
                     f"planted {number + 1}",
@@ -94,10 +102,18 @@ def importance_tables(
 
 
 def judge(
-    tables: Sequence[pl.DataFrame], causal: np.ndarray, fdr: Sequence[float], guarantee: bool = False
+    tables: Sequence[pl.DataFrame],
+    causal: np.ndarray,
+    fdr: Sequence[float],
+    guarantee: bool = False,
+    counted: np.ndarray | None = None,
 ) -> list[dict[str, float]]:
-    """For each layer. A group is true if it holds a causal variant, and power is the share of those found."""
-    selection, outcomes = select_groups(tables, fdr=fdr, guarantee=guarantee), []
+    """For each layer. A group is true if it holds a causal variant, and power is the share of those found.
+
+    The filter sees only the `counted` variants.
+    """
+    seen = tables if counted is None else [table.filter(np.resize(counted, len(table))) for table in tables]
+    selection, outcomes = select_groups(seen, fdr=fdr, guarantee=guarantee), []
     for layer, table in enumerate(tables):
         true, found = set(table["GROUP"].gather(causal)), set(selection.table(layer)["GROUP"])
         power = len(found & true) / len(true) if true else np.nan
@@ -141,7 +157,7 @@ def calibrate(
     with quietly():
         for trait, *tables in progress(scored, "planted traits", count):
             for targets in target_sets:
-                for index, outcome in enumerate(judge(tables, trait.causal, targets, select.guarantee)):
+                for index, outcome in enumerate(judge(tables, trait.causal, targets, select.guarantee, trait.counted)):
                     rows.append(
                         {
                             "KNOCKOFFS": str(layers[index].folder.path),

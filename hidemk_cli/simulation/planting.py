@@ -20,6 +20,7 @@ def plant(
     families: np.ndarray | None = None,
     sex: np.ndarray | None = None,
     genes: np.ndarray | None = None,
+    eligible: np.ndarray | None = None,
     covariate_share: float = 0.0,
 ) -> PlantedTrait:
     heritability, min_maf = settings.heritability, settings.causal_maf
@@ -46,4 +47,5 @@ def plant(
         sex_share=settings.sex_share * (sex is not None),
         covariate_share=covariate_share,
         groups=genes,
+        eligible=eligible,
     )

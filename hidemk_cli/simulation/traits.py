@@ -20,6 +20,7 @@ class PlantedTrait:
     values: np.ndarray  # (samples,); 0 or 1 if binary
     covariate: np.ndarray | None  # (samples,)
     causal: np.ndarray  # ascending variant rows
+    counted: np.ndarray | None = None  # (variants,): where `causal` lists every cause, if not everywhere
 
 
 def plant_trait(
@@ -41,12 +42,14 @@ def plant_trait(
     covariate_share: float = 0.0,
     heritable_covariate: bool = False,
     groups: np.ndarray | None = None,
+    eligible: np.ndarray | None = None,
 ) -> PlantedTrait:
     """A trait on `genotypes` (variants, samples), of which only a few rows are read. `variants` has CHROM and ALT_FREQ.
 
     The heritability and the shares are fractions of the variance of the trait or, with a `prevalence`, of its logistic
     liability. `causal` is rounded up to whole pairs for `epistatic` and to triples for `three-way`. For `burden` it
     counts genes, which `groups` numbers for each variant (-1 for none). `ancestry` is (samples,) or (samples, k).
+    `eligible` marks the variants that may be causal.
     """
     if kind not in TRAIT_KINDS:
         raise UsageError(f"unknown kind of trait {kind!r}; {nearest(kind, TRAIT_KINDS)}")
@@ -67,7 +70,7 @@ def plant_trait(
     chromosomes = variants["CHROM"].rle_id().to_numpy()
     candidates = Candidates(genotypes, frequencies, chromosomes, groups, np.arange(len(frequencies)))
     maf = candidates.maf(candidates.rows)
-    candidates = candidates.where((maf > 0) & (maf >= min_maf))
+    candidates = candidates.where((maf > 0) & (maf >= min_maf) & (True if eligible is None else eligible))
     rows, genetic = np.empty(0, np.int64), np.zeros(samples)
     if kind != "null":
         rows, genetic = genetic_effect(kind, candidates, causal, rng)

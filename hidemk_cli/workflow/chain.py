@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 
-from hidemk_cli.artifacts import Workspace, digest
+from hidemk_cli.artifacts import Folder, Workspace, digest
 from hidemk_cli.config import (
     CovariateInputs,
     General,
@@ -19,8 +20,7 @@ from hidemk_cli.errors import UsageError
 from hidemk_cli.inputs.traits import Trait
 from hidemk_cli.knockoffs import generate
 from hidemk_cli.knockoffs.groups import parse_grouping
-from hidemk_cli.knockoffs.relatives import families_from_fid
-from hidemk_cli.knockoffs.store import open_knockoffs
+from hidemk_cli.knockoffs.store import Knockoffs, open_knockoffs
 from hidemk_cli.models import study
 from hidemk_cli.models.fit import Fit
 from hidemk_cli.models.training import settings_record, write_fit
@@ -47,13 +47,11 @@ class Chain:
         source = generate.read_source(genotypes, inputs, tables, self.settings[0], self.genes, self.traits)
         later = (parse_grouping(settings.groups, self.genes) for settings in self.settings[1:])
         self.sources = [source, *(replace(source, grouping=grouping) for grouping in later)]
-        samples = genotypes.samples.filter(source.kept)
-        traits = [Trait(trait.name, trait.values[source.kept], trait.binary) for trait in self.traits]
-        if options[TrainSettings].families == first.families == "auto":
-            study.refuse_batches(traits, families_from_fid(samples))
+        samples = genotypes.samples.filter(source.cohort.kept)
+        traits = [Trait(trait.name, trait.values[source.cohort.kept], trait.binary) for trait in self.traits]
         study.refuse_reuse(traits, [study.origin(trait, samples) for trait in traits], genotypes.origins)
         for trait in traits:
-            study.check_trait(trait, source.covariates)
+            study.check_trait(trait, source.cohort.covariates)
         self._kept_traits = traits
         self.layout = Layout(names, [trait.name for trait in traits])
 
@@ -80,11 +78,16 @@ class Chain:
         return Workspace(self.out, RUN, recipe, force=self.force)
 
     def draw(self, *, shard: str | None = None, prepare_only: bool = False) -> None:
+        """The first layer prepares the cohort for all."""
+        general, first = self.options[General], self.out / self.layout.knockoffs(0)
+        write = partial(generate.write_knockoffs, general=general, shard=shard, force=self.force)
+        write(self.sources[0], first, self.settings[0], prepare_only=True)
+        if self.options[TrainSettings].families == "auto":
+            study.refuse_batches(self._kept_traits, Knockoffs(Folder(first)))
         for layer, (source, settings) in enumerate(zip(self.sources, self.settings)):
-            out = self.out / self.layout.knockoffs(layer)
-            generate.write_knockoffs(
-                source, out, settings, self.options[General], shard=shard, prepare_only=prepare_only, force=self.force
-            )
+            if layer or not prepare_only:
+                out = self.out / self.layout.knockoffs(layer)
+                write(source, out, settings, prepare_only=prepare_only, cohort_of=first if layer else None)
 
     def run(self) -> None:
         """Reports follow the manifest and stay out of it, so that they can be deleted, added or written again."""
@@ -106,7 +109,7 @@ class Chain:
                 self.genes.check_matches(knockoffs.variants["CHROM"].unique(), knockoffs.plan["build"], "the genotypes")
             # No table is read again, as it may have come through a pipe. The folder holds the covariates.
             same = settings.families == self.settings[0].families
-            families = study.families_of(knockoffs, "auto" if same else settings.families)
+            families = "auto" if same else settings.families
             joined = study.join_study(knockoffs, self._kept_traits, knockoffs.covariates, families)
             write_fit(knockoffs, joined, self.out / layout.fit(layer), settings, general, force=self.force)
         if self.genes:

@@ -126,7 +126,7 @@ def _progress(chain: Chain, count: int) -> tuple[bool, list[int], int]:
 
 def _size(chain: Chain) -> tuple[int, int]:
     """Samples and variants. A VCF is not read to count its variants, so its size on disk stands in."""
-    genotypes = chain.sources[0].genotypes
+    genotypes = chain.sources[0].cohort.genotypes
     samples = len(genotypes.samples)
     guessed = sum(path.stat().st_size / (4 if path.suffix == ".vcf" else 0.1) for path in genotypes.files) / samples
     return samples, genotypes.variant_count or math.ceil(guessed)

@@ -171,6 +171,7 @@ def test_too_little_address_space_for_torch_is_refused(cohort, tmp_path):
 def test_imports_point_one_way():
     order = [
         "inputs",
+        "cohort",
         "knockoffs",
         "models",
         "selection",

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 from hidemk_cli import api
+from hidemk_cli.cohort import genotype_model
+from hidemk_cli.cohort.packing import correlations, pack, pad, unpack
 from hidemk_cli.errors import ArtifactError
-from hidemk_cli.knockoffs import diagnostics, genotype_model
-from hidemk_cli.knockoffs.packing import correlations, pack, pad, unpack
+from hidemk_cli.knockoffs import diagnostics
 from hidemk_cli.knockoffs.store import open_knockoffs
 from hidemk_cli.simulation.cohorts import simulate_cohort
 from tests.support import Started, attempt, hidemk, write_calls, write_table

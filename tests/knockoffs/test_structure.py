@@ -93,6 +93,10 @@ def test_families_come_from_the_fid_the_genotypes_or_a_file(tmp_path):
     listed = write_table(tmp_path / "families", [f"s{i}" for i in range(600)], FAMILY=labels)
     by_fid, inferred = prepared(tmp_path, cohort, "fid", labels), prepared(tmp_path, cohort, "inferred")
     by_file = open_knockoffs(api.knockoffs(bfile=tmp_path / "calls", out=tmp_path / "file", copies=1, families=listed))
-    for knockoffs, origin, least in ((by_fid, "FID", 1), (inferred, "genotypes", 0.85), (by_file, "file", 1)):
+    for knockoffs, origin, least in (
+        (by_fid, "genotypes and FID", 0.97),
+        (inferred, "genotypes", 0.85),
+        (by_file, "file", 1),
+    ):
         assert knockoffs.plan["families_from"] == origin
         assert adjusted_rand_score(cohort.families, knockoffs.samples["FAMILY"]) >= least

@@ -4,8 +4,8 @@ import torch
 from scipy import integrate, stats
 from sklearn.linear_model import ElasticNet, LogisticRegression
 
+from hidemk_cli.cohort.packing import pad
 from hidemk_cli.config import General, PlantingSettings
-from hidemk_cli.knockoffs.packing import pad
 from hidemk_cli.models import lasso as solver
 from hidemk_cli.models import posterior
 from hidemk_cli.models.columns import Columns

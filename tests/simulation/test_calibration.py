@@ -4,6 +4,7 @@ import pytest
 
 from hidemk_cli import api
 from hidemk_cli.simulation.calibration import judge, summarize
+from tests.cohort.builders import drawn, populations
 
 
 def test_a_discovery_is_judged_by_its_group():
@@ -27,3 +28,15 @@ def test_the_fdr_holds_on_x_with_a_trait_that_differs_by_sex(tmp_path):
     )
     assert summary["TARGET"].to_list() == [0.1, 0.3] and (summary["POWER"] > 0.8).all()
     assert (summary["FDR"] <= summary["TARGET"] + 3 * summary["FDR_SE"]).all()
+
+
+def test_calibrate_fails_where_ancestry_is_ignored_and_passes_by_default(tmp_path):
+    calls = populations(np.random.default_rng(1), np.arange(2000) // 1000)
+    options = {"traits": 20, "causal": 4, "ancestry_share": 0.3, "hierarchy": False, "pair_variants": 0, "threads": 1}
+    ignored, default = (
+        api.calibrate(drawn(tmp_path / str(pcs), calls, {"pcs": pcs, "copies": 5}).folder.path, **options).row(
+            0, named=True
+        )
+        for pcs in (0, "auto")
+    )
+    assert ignored["FDR"] - 2 * ignored["FDR_SE"] > 0.1 > default["FDR"] - 2 * default["FDR_SE"]

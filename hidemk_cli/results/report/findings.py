@@ -10,11 +10,12 @@ import polars as pl
 
 from hidemk_cli.config import TrainSettings
 from hidemk_cli.errors import ArtifactError
+from hidemk_cli.inputs.chromosomes import ANY_SPECIES, canonical_names
 from hidemk_cli.inputs.genes import Genes
 from hidemk_cli.models.fit import Fit
 from hidemk_cli.results.annotation import annotate_table
 from hidemk_cli.results.cells import known
-from hidemk_cli.selection.columns import ANY_SPECIES, canonical_chromosomes
+from hidemk_cli.runtime import random_stream
 from hidemk_cli.selection.discoveries import Selection
 from hidemk_cli.selection.knockoff_filter import q_values
 
@@ -63,7 +64,7 @@ class Findings:
         layer = self.selection.layers[0]
         p = layer.variants.get_column("P", default=pl.repeat(None, len(layer.variants), eager=True))
         return layer.variants.select(
-            CONTIG=canonical_chromosomes(layer.variants, ANY_SPECIES),
+            CONTIG=canonical_names(layer.variants["CHROM"], ANY_SPECIES),
             POS="POS",
             SCORE=pl.Series(layer.originals),
             P=p.cast(pl.Float64, strict=False).fill_nan(None),
@@ -74,13 +75,13 @@ class Findings:
     def groups(self) -> list[pl.DataFrame]:
         """For each layer, every group's lead variant, span and statistics, in genome order."""
         tables = (self.selection.table(layer, everything=True) for layer in range(len(self.selection.layers)))
-        return [table.select(*_STATISTICS, CONTIG=canonical_chromosomes(table, ANY_SPECIES)) for table in tables]
+        return [table.select(*_STATISTICS, CONTIG=canonical_names(table["CHROM"], ANY_SPECIES)) for table in tables]
 
     @cached_property
     def discoveries(self) -> pl.DataFrame:
         """The first layer's, each with its CONTIG and its LOCUS, which counts from 1 in genome order."""
         found = self.named(self.selection.table())
-        found = found.with_columns(CONTIG=canonical_chromosomes(found, ANY_SPECIES))
+        found = found.with_columns(CONTIG=canonical_names(found["CHROM"], ANY_SPECIES))
         spans = found.select("CONTIG", "START", "END").with_row_index("ROW")
         spans = spans.sort(pl.min("ROW").over("CONTIG"), "START", "ROW")
         reach = pl.col("END").cum_max().shift().over("CONTIG")
@@ -152,7 +153,7 @@ def _diagnose(fit: Fit, share: float) -> Diagnosis | None:
         total = len(knockoffs.blocks)
         affordable = share * min(DIAGNOSED_VARIANTS, DIAGNOSED_GENOTYPES / knockoffs.sample_count)
         count = int(np.clip(total * affordable / len(knockoffs.variants), 1, total))
-        groups = diagnose(knockoffs, blocks=[(2 * step + 1) * total // (2 * count) for step in range(count)])
+        groups = diagnose(knockoffs, blocks=sorted(random_stream(0, "diagnosed").permutation(total)[:count].tolist()))
     except (ArtifactError, PermissionError):  # the folder holds genotypes, and is readable by its owner alone
         return None
     return Diagnosis(groups, count, total, problems(groups))

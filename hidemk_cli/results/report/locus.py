@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from hidemk_cli.errors import UsageError
-from hidemk_cli.inputs.chromosomes import canonical
+from hidemk_cli.inputs.chromosomes import spellings
 from hidemk_cli.models.fit import SMALLEST_P
 from hidemk_cli.results.report import canvas
 from hidemk_cli.results.report.canvas import DARK, FOUND, GREY, INK, LETTER, SMALL, Drawing, Unavailable, dots, label
@@ -105,7 +105,10 @@ class CloseUps:
         for layer, groups in enumerate(layers):
             self._groups(layer, groups, colours if layer == 0 else {})
         if genes := self.findings.genes:
-            _genes(self.axes[-1], genes.table.filter(inside, CHROM=canonical(locus.contig, genes.chr_set)), locus)
+            names = self.findings.selection.layers[0].variants["CHROM"]
+            distinct = names.unique().to_list()
+            contig = spellings(distinct, genes.chr_set, genes.chromosomes)[names[int(rows[0])]]
+            _genes(self.axes[-1], genes.matched_to(distinct).filter(inside, CHROM=contig), locus)
         self.axes[0].set_title(locus.title)
         self.axes[-1].set_xlabel(f"Position on chromosome {label(locus.contig)} (Mb)")
         return Drawing(self.figure, self.caption)

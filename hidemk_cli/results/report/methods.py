@@ -1,5 +1,6 @@
 """A paper's methods paragraph, from the settings that were used, with its references."""
 
+import re
 from typing import Any
 
 from hidemk_cli import __version__
@@ -152,6 +153,7 @@ def _adjustment(findings: Findings, fit: Fit) -> str:
     trait = _trait(findings, fit)
     own = [name.removeprefix("hidemk_") for name in trait["covariates"] if not name.startswith(_COMPONENT)]
     components = len(trait["covariates"]) - len(own)
+    own = list(dict.fromkeys("the larger FID groups" if re.fullmatch(r"FID\d+", name) else name for name in own))
     terms = own if len(own) <= 12 else [counted(len(own), "covariate")]
     terms += [counted(components, "principal component")] * bool(components)
     terms += ["a random effect of family"] * bool(trait["family_variance"])

@@ -10,6 +10,7 @@ import jinja2
 from hidemk_cli import __version__
 from hidemk_cli.results.report import figures
 from hidemk_cli.results.report.canvas import Unavailable, counted
+from hidemk_cli.results.report.cohort import cohort_tables, unchecked
 from hidemk_cli.results.report.findings import LOCUS_GAP, Findings
 from hidemk_cli.results.report.methods import listed, methods
 from hidemk_cli.results.report.tables import counts_tables, discoveries_table
@@ -36,7 +37,8 @@ def report_page(findings: Findings) -> bytes:
         locus_gap=LOCUS_GAP,
         columns=columns,
         rows=rows,
-        counts=counts_tables(findings),
+        counts=counts_tables(findings) | cohort_tables(findings),
+        unchecked=unchecked(findings),
         paragraph=paragraph,
         references=references,
         version=__version__,

@@ -49,7 +49,5 @@ def _verdict(diagnosis: Diagnosis | None) -> str:
     groups = diagnosis.groups
     text = f"{(groups['FLAG'] != 'ok').sum():,} of {counted(len(groups), 'group')} flagged"
     if diagnosis.blocks < diagnosis.all_blocks:
-        text += (
-            f", in {diagnosis.blocks} evenly spaced of the {diagnosis.all_blocks:,} blocks (hidemk diagnose checks all)"
-        )
+        text += f", in a random {diagnosis.blocks} of the {diagnosis.all_blocks:,} blocks (hidemk diagnose checks all)"
     return f"{text}; {'; '.join(diagnosis.problems) or 'the copies pass'}."

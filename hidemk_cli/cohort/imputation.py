@@ -2,14 +2,51 @@
 
 import numpy as np
 
+from hidemk_cli.artifacts import SCRATCH
+from hidemk_cli.cohort import genotype_model
+from hidemk_cli.cohort.genotype_model import neighbour_count, standardized_rows, strongest
+from hidemk_cli.cohort.packing import UNCALLED, correlations, pack, pad, unpack
+from hidemk_cli.cohort.staging import Staged
+from hidemk_cli.cohort.store import PIECE_VARIANTS
+from hidemk_cli.inputs.chromosomes import chromosome_spans
 from hidemk_cli.inputs.genotypes import DOSAGE_SCALE
-from hidemk_cli.knockoffs import genotype_model
-from hidemk_cli.knockoffs.neighbours import neighbour_count, strongest
-from hidemk_cli.knockoffs.packing import UNCALLED, correlations, pack, pad
-from hidemk_cli.knockoffs.scit import standardized_rows
+from hidemk_cli.runtime import in_parallel, progress, random_stream
 from hidemk_cli.simd import kernel
 
 _GUIDES = 4  # neighbours consulted for a first guess
+_MARGIN = 256  # variants on either side of a piece that may serve as neighbours
+
+
+def fill_staged(staged: Staged, sex: np.ndarray, covariates: np.ndarray, seed: int, threads: int) -> None:
+    """Fills in missing calls, and points `staged` at the complete ones."""
+    variants, workspace = staged.variants, staged.workspace
+    gaps = variants["UNCALLED"].to_numpy() > 0
+    pieces = [
+        (span, span[start : start + PIECE_VARIANTS])
+        for span in chromosome_spans(variants)
+        for start in range(0, len(span), PIECE_VARIANTS)
+    ]
+    pieces = [(span, rows) for span, rows in pieces if gaps[rows.start : rows.stop].any()]
+
+    def fill_piece(piece: tuple[range, range]) -> None:
+        span, rows = piece
+        if workspace.has(name := f"{SCRATCH}/filled-{rows.start}.npy"):
+            return
+        first, last = max(span.start, rows.start - _MARGIN), min(span.stop, rows.stop + _MARGIN)
+        window = unpack(staged.read(np.arange(first, last)))[:, : len(sex)]
+        strata = sex if variants["SEX_LINKED"][first] else np.zeros_like(sex)
+        filled = np.empty((len(rows), len(sex)), np.int8)
+        rng = random_stream(seed, "missing calls", rows.start)
+        for stratum in np.unique(strata):
+            members = strata == stratum
+            inner = range(rows.start - first, rows.stop - first)
+            filled[:, members] = fill_missing(window.compress(members, axis=1), inner, covariates[members], rng)
+        workspace.save_array(name, pack(filled))
+
+    for _ in progress(in_parallel(fill_piece, pieces, threads), "filling in", len(pieces)):
+        pass
+    for _, rows in pieces:
+        staged.filled_from[rows.start : rows.stop] = rows.start
 
 
 def fill_missing(window: np.ndarray, rows: range, covariates: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -34,7 +71,10 @@ def fill_missing(window: np.ndarray, rows: range, covariates: np.ndarray, rng: n
         model = genotype_model.fit(target, near, covariate_rows)
         at_gaps = pad(near[:, gaps])
         no_members = np.empty((0, 1, at_gaps.shape[1]), np.int8)
-        calls[gaps] = genotype_model.draw(model, at_gaps, no_members, pad(covariate_rows[:, gaps]), rng)[0, : len(gaps)]
+        bits = genotype_model.random_bits(1, at_gaps.shape[1], rng)
+        calls[gaps] = genotype_model.draw(model, at_gaps, no_members, pad(covariate_rows[:, gaps]), bits)[
+            0, : len(gaps)
+        ]
     return filled
 
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from hidemk_cli.cohort.packing import pad
 from hidemk_cli.inputs.genotypes import DOSAGE_SCALE
 from hidemk_cli.simd import (
     LANES,
@@ -24,11 +25,13 @@ from hidemk_cli.simd import (
     store,
 )
 
+MIN_CORRELATION, MAX_NEIGHBOURS = 0.05, 32
 RIDGE = 1.0  # on the summed log-likelihood, per allele of a predictor and per SD of a covariate
 TOLERANCE = 0.05  # Newton decrement: far below the noise of a draw, which is 1 for each coefficient
 CURVATURE_SAMPLES = 1536
 FIXED_COUNT = 10  # a variant with at most this many minor alleles gives each copy exactly as many
 MAX_DRIFT = 3.5  # standard errors of the frequency
+_GOLDEN_RATIO = (1 + 5**0.5) / 2
 _ABSENT = -200.0  # log-weight of a genotype that the original never has
 
 
@@ -38,18 +41,38 @@ class GenotypeModel:
     counts: np.ndarray  # of the original's 0, 1 and 2
 
 
+def neighbour_count(samples: int) -> int:
+    return min(MAX_NEIGHBOURS, int(samples ** (1 / 3) + 1e-9))
+
+
+def strongest(strength: np.ndarray, count: int) -> np.ndarray:
+    """The indices of up to `count` entries above MIN_CORRELATION, strongest first."""
+    candidates = np.flatnonzero(strength > MIN_CORRELATION)
+    return candidates[np.argsort(-strength[candidates], kind="stable")[:count]]
+
+
+def standardized_rows(covariates: np.ndarray) -> np.ndarray:
+    """(samples, k) to padded float32 (k, samples), less the constant columns."""
+    varied = covariates[:, np.ptp(covariates, axis=0) > 0]
+    return pad(((varied - varied.mean(axis=0)) / varied.std(axis=0)).T.astype(np.float32))
+
+
 def fit(target: np.ndarray, predictors: np.ndarray, covariates: np.ndarray) -> GenotypeModel:
     """target: int8 (samples,). predictors: int8 (k, samples), DOSAGE_SCALE per allele. covariates: float32."""
     counts = np.array([np.count_nonzero(target == call) for call in range(3)])
     return GenotypeModel(_newton(target, predictors, covariates, counts), counts)
 
 
+def random_bits(copies: int, width: int, rng: np.random.Generator) -> np.ndarray:
+    """uint32 (copies, width), for an even width."""
+    return rng.bit_generator.random_raw(copies * width // 2).view(np.uint32).reshape(copies, width)
+
+
 def draw(
-    model: GenotypeModel, shared: np.ndarray, own: np.ndarray, covariates: np.ndarray, rng: np.random.Generator
+    model: GenotypeModel, shared: np.ndarray, own: np.ndarray, covariates: np.ndarray, bits: np.ndarray
 ) -> np.ndarray:
     """int8 (copies, samples). The predictors are `shared` (k, samples), then each copy's `own` (j, copies, samples)."""
     eta = _linear_predictors(model.weights, shared, own, covariates)
-    bits = rng.bit_generator.random_raw(eta.size // 2).view(np.uint32).reshape(eta.shape)
     offsets = _offsets(model.counts, model.weights[-1])
     calls = _sample(eta, offsets, bits)
     return (
@@ -175,14 +198,18 @@ def _curvature(predictors: np.ndarray, covariates: np.ndarray, spread: np.ndarra
     size = len(predictors) + len(covariates) + 2
     interval = max(spread[0].sum() / CURVATURE_SAMPLES, 1e-3)
     chosen = np.empty(CURVATURE_SAMPLES + 16, np.int64)
-    found, running = 0, interval / 2
+    # Each interval is cut at a point of its own, or samples that alternate between cohorts could all come from one.
+    found, cuts, running = 0, 0, -interval / 2
     for sample in range(spread.shape[1]):
-        running += min(spread[0, sample], interval)
-        chosen[min(found, len(chosen) - 1)] = sample
-        taken = running >= interval
-        found += taken
-        running -= interval * taken
-    chosen = chosen[: min(found, len(chosen))]
+        certain = spread[0, sample] >= interval
+        running += 0 if certain else spread[0, sample]
+        if (certain or running >= 0) and spread[0, sample] > 0 and found < len(chosen):
+            chosen[found] = sample
+            found += 1
+            if not certain:
+                cuts += 1
+                running -= interval * (1 + (cuts + 1) * _GOLDEN_RATIO % 1 - cuts * _GOLDEN_RATIO % 1)
+    chosen = chosen[:found]
     width = (len(chosen) // LANES + 1) * LANES
     rows = np.zeros((size, width), np.float32)
     roots, leftover = rows[size - 2], 0.0
