@@ -21,9 +21,11 @@ train:
   method: hidemk
   recipe: default
   families: auto
-  # The direct path
+  # The lasso
   penalty: 2
+  # The posterior
   pair_variants: 2048
+  merge_crowds: true
   # The hierarchy
   hierarchy: true
   screen: 6

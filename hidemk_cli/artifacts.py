@@ -9,6 +9,7 @@ import glob
 import hashlib
 import io
 import json
+import mmap
 import os
 import shutil
 import zipfile
@@ -116,6 +117,7 @@ class Artifact(Folder):
     def __init__(self, path: Path, kind: Kind | None = None) -> None:
         super().__init__(path)
         self._unchecked: dict[str, list[int]] = {}
+        self._layouts: dict[str, tuple[tuple[int, ...], np.dtype, int]] = {}
         wanted = kind.name if kind else "hidemk"
         if not self.has(MANIFEST):
             if self.has(RECIPE):
@@ -144,6 +146,15 @@ class Artifact(Folder):
     def identity(self) -> str:
         """The same for every copy of this folder, and for no other."""
         return digest(self.manifest["files"])
+
+    def array(self, name: str) -> np.ndarray:
+        """Training maps each piece thousands of times, and parsing its header would cost more than that."""
+        if name not in self._layouts:
+            array = super().array(name)
+            self._layouts[name] = array.shape, array.dtype, self.manifest["files"][name][0] - array.nbytes
+        shape, dtype, offset = self._layouts[name]
+        with (self.path / name).open("rb", buffering=0) as stream:
+            return np.ndarray(shape, dtype, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ), offset)
 
     def checked(self, name: str) -> Path:
         if expected := self._unchecked.get(name):

@@ -91,7 +91,7 @@ class KnockoffSettings:
         str, "What is tested as one: ld[:R], genes, windows:KB, none, or a FILE of ID and group.", "SPEC"
     )
     linkage: str = option(["average", "single"], "How LD groups are clustered.")
-    strict: bool = option(bool, "Closer copies: a safer FDR where many causal variants crowd together, for less power.")
+    strict: bool = option(bool, "Closer copies: a safer FDR where groups nearly determine each other, for less power.")
     draws: int = option(click.IntRange(1, 1000), "Independent draws, which select combines by e-values.", "K")
     maf: float = option(click.FloatRange(0, 0.5), "Least minor allele frequency.", "F")
     mac: int = option(COUNT, "Least minor allele count.", "N")
@@ -118,11 +118,18 @@ class TrainSettings:
         str, "Who is related: auto (the genotypes and the FID), none, or a FILE of IID and family.", "SPEC"
     )
     penalty: float = option(
-        click.FloatRange(min=0.5), "The lasso's penalty, as a z-score; raised on large inputs.", "Z"
+        click.FloatRange(min=0.5), "The penalty of --method lasso, as a z-score; raised on large inputs.", "Z"
     )
-    pair_variants: int = option(click.IntRange(0, 20_000), "Most variants in the scan for interacting pairs.", "N")
-    hierarchy: bool = option(bool, "Try the network on top of the direct path.")
-    screen: int = option(COUNT, "Most regions that the default network sees; 0 shows it all.", "N")
+    pair_variants: int = option(
+        click.IntRange(0, 20_000),
+        "Variants in the scan of all pairs, or more if more have effects; 0 seeks no pairs.",
+        "N",
+    )
+    merge_crowds: bool = option(
+        bool, "Test LD groups as one where many hold effects. Without this the FDR can be high there."
+    )
+    hierarchy: bool = option(bool, "Try the network on top of the posterior.")
+    screen: int = option(COUNT, "Regions that one network sees; 0 shows one network the whole genome.", "N")
     members: int = option(click.IntRange(1, 1000), "Networks in the ensemble.", "N")
     depth: int = option(click.IntRange(0, 2), "Locally connected layers: per variant, then per region.", "0|1|2")
     kernel_size: int = option(POSITIVE, "Variants in a region.", "N")
@@ -177,17 +184,32 @@ class PlantingSettings:
     """Planted trait."""
 
     kind: str = option(
-        ["additive", "squared", "recessive", "epistatic", "threshold", "three-way", "saturating", "burden", "null"],
+        [
+            "additive",
+            "polygenic",
+            "squared",
+            "recessive",
+            "epistatic",
+            "threshold",
+            "three-way",
+            "saturating",
+            "burden",
+            "null",
+        ],
         "How the causal variants act.",
         default="additive",
     )
-    causal: int = option(POSITIVE, "Causal variants; for burden, causal genes.", "N", default=10)
+    causal: int | None = option(
+        POSITIVE, "Causal variants; for burden, genes.  [default: 10; polygenic, one variant in 20]", "N"
+    )
     heritability: float | None = option(
         FRACTION, "Their share of the variance.  [default: 50 x causal / samples, at most 0.5]", "F"
     )
     prevalence: float | None = option(FRACTION, "Make the trait binary, with this share of cases.", "F")
     causal_maf: float | None = option(
-        click.FloatRange(0, 0.5), "Least frequency of a causal variant.  [default: 0.05; 0 for burden and squared]", "F"
+        click.FloatRange(0, 0.5),
+        "Least frequency of a causal variant.  [default: 0.05; 0 for polygenic, burden, squared]",
+        "F",
     )
     ancestry_share: float = option(
         FRACTION, "Of the variance, through populations or, in calibrate, half of the chromosomes.", "F", default=0.1

@@ -4,10 +4,10 @@ import logging
 import os
 import zlib
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from hidemk_cli.errors import LimitError
 from hidemk_cli.limits import require_room_for_torch
@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+CACHE_BYTES = 256 << 20
 
 log = logging.getLogger("hidemk")
 
@@ -63,6 +65,22 @@ def in_parallel(work: Callable[[Item], Result], items: Iterable[Item], threads: 
             yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+class Cache:
+    """Keeps the first things that it is asked for, up to a size. Work that goes round the genome would gain nothing
+    from keeping the latest."""
+
+    def __init__(self, room: int = CACHE_BYTES) -> None:
+        self._room, self._kept = room, dict[Hashable, Any]()
+
+    def get(self, key: Hashable, make: Callable[[], Result]) -> Result:
+        """What `make` gives has `nbytes`."""
+        if (found := self._kept.get(key)) is None:
+            found = cast(Any, make())
+            if found.nbytes <= self._room:
+                self._kept[key], self._room = found, self._room - found.nbytes
+        return found
 
 
 def choose_device(requested: str) -> str:

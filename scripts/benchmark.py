@@ -30,9 +30,9 @@ from hidemk_cli.config import Options, TrainSettings
 from hidemk_cli.knockoffs.store import open_knockoffs
 from hidemk_cli.models.columns import Columns
 from hidemk_cli.models.methods import compute_threads
-from hidemk_cli.models.published import published_data, published_trainer
+from hidemk_cli.models.network.published import published_data, published_trainer
+from hidemk_cli.models.network.trainer import Plan
 from hidemk_cli.models.response import Response
-from hidemk_cli.models.trainer import Plan
 from hidemk_cli.runtime import thread_count
 
 Size = tuple[int, int]  # samples, variants

@@ -7,6 +7,7 @@ python scripts/panel.py saturating threshold --methods default,no-network
 from collections import defaultdict
 from typing import Any
 
+import numpy as np
 from studies import estimate, parser, studies, table_printer
 
 from hidemk_cli.simulation.calibration import judge
@@ -18,6 +19,10 @@ COHORTS: dict[str, dict[str, Any]] = {
     "mixed": {"samples": 5000, "variants": 1000, "loci": 20, "populations": 2},
     "related": {"samples": 2000, "variants": 2000, "loci": 22, "family_size": 8},
     "x": {"samples": 5000, "variants": 600, "loci": 2, "x_chromosome": True},
+    "genome": {"samples": 10_000, "variants": 15_000, "loci": 30},
+    "sibships": {"samples": 5000, "variants": 4400, "loci": 44, "family_size": 5},
+    "10k": {"samples": 10_000, "variants": 1500, "loci": 6},
+    "100k": {"samples": 100_000, "variants": 1500, "loci": 6},
 }
 COMMON = {"causal": 8, "min_maf": 0.05}
 CROWDED = {"causal": 20, "min_maf": 0.05, "heritability": 0.1}
@@ -41,10 +46,20 @@ SCENARIOS: dict[str, tuple[str, dict[str, Any]]] = {
     "saturating": ("array", {"kind": "saturating", **CROWDED}),
     "three-way": ("array", {"kind": "three-way", "causal": 6, "min_maf": 0.05, "heritability": 0.08}),
 }
+# These take longer, and run only when they are named.
+POLYGENIC = {"kind": "polygenic", "causal": 1000, "heritability": 0.6}
+LARGE_SCENARIOS: dict[str, tuple[str, dict[str, Any]]] = {
+    "polygenic": ("genome", POLYGENIC),
+    "polygenic-binary": ("genome", {**POLYGENIC, "prevalence": 0.05}),
+    "genome-pairs": ("genome", SCENARIOS["epistatic"][1]),
+    "polygenic-relatives": ("sibships", {**POLYGENIC, "causal": 400, "eligible": np.arange(4400) < 2200}),
+    **{f"polygenic-{size}": (size, {**POLYGENIC, "causal": 50, "heritability": 0.1}) for size in ("10k", "100k")},
+}
 # Options of `knockoffs`, and of `train`.
 METHODS: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
     "default": ({}, {}),
     "no-network": ({}, {"hierarchy": False}),
+    "unmerged": ({}, {"merge_crowds": False}),
     "strict": ({"strict": True}, {}),
     "lasso": ({}, {"method": "lasso"}),
     "group-lasso": ({}, {"method": "group-lasso"}),
@@ -56,18 +71,21 @@ METHODS: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
 
 def main() -> None:
     options = parser(__doc__, replicates=40)
-    options.add_argument("scenarios", nargs="*", help=f"default: all of {', '.join(SCENARIOS)}")
+    options.add_argument(
+        "scenarios", nargs="*", help=f"default: all of {', '.join(SCENARIOS)}; also {', '.join(LARGE_SCENARIOS)}"
+    )
     options.add_argument("--methods", default="default,lasso", help=f"among {', '.join(METHODS)}")
     arguments = options.parse_args()
     methods, by_cohort = arguments.methods.split(","), defaultdict(list)
+    scenarios = SCENARIOS | LARGE_SCENARIOS
     for name in arguments.scenarios or SCENARIOS:
-        by_cohort[SCENARIOS[name][0]].append(name)
+        by_cohort[scenarios[name][0]].append(name)
     row = table_printer("Scenario", *(f"{method}: {measure}" for method in methods for measure in ("power", "FDR")))
     for cohort, names in by_cohort.items():
         results = defaultdict(list)
         for study, count in studies(arguments, **COHORTS[cohort]):
             for name in names:
-                traits = study.plant(name, count, covariate_share=0.25, **SCENARIOS[name][1])
+                traits = study.plant(name, count, covariate_share=0.25, **scenarios[name][1])
                 for method in methods:
                     knockoffs = study.knockoffs(**METHODS[method][0])
                     for trait, table in zip(traits, study.score(knockoffs, traits, **METHODS[method][1])):

@@ -18,11 +18,11 @@ from hidemk_cli.config import Options, TrainSettings
 from hidemk_cli.knockoffs.store import open_knockoffs
 from hidemk_cli.models.columns import Columns
 from hidemk_cli.models.fit import Scores
-from hidemk_cli.models.hierarchy import by_variant
-from hidemk_cli.models.methods import compute_threads, score_traits
-from hidemk_cli.models.published import published_data, published_trainer
+from hidemk_cli.models.methods import compute_threads, score_trait
+from hidemk_cli.models.network.hierarchy import by_variant
+from hidemk_cli.models.network.published import published_data, published_trainer
+from hidemk_cli.models.network.trainer import Plan, Trainer
 from hidemk_cli.models.response import Response
-from hidemk_cli.models.trainer import Plan, Trainer
 from hidemk_cli.runtime import quietly, random_stream
 from hidemk_cli.selection.knockoff_filter import group_scores, knockoff_statistics, meets, q_values
 from hidemk_cli.simulation.cohorts import Cohort, simulate_cohort
@@ -63,7 +63,7 @@ class Problem:
 
     def fit(self, settings: TrainSettings) -> Scores:
         """As `hidemk train` does."""
-        [scores] = score_traits(self.columns, [self.response], settings, self.seed)
+        scores = score_trait(self.columns, self.response, settings, self.seed)
         return scores
 
     def trainer(self, settings: TrainSettings, run: int = 0) -> Trainer:

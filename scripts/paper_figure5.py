@@ -14,8 +14,8 @@ import numpy as np
 import paper_common as common
 from matplotlib.figure import Figure
 
-from hidemk_cli.models.network import Network
-from hidemk_cli.models.trainer import Trainer
+from hidemk_cli.models.network.layers import Network
+from hidemk_cli.models.network.trainer import Trainer
 
 # The depth, whether the kernel is fused, and the share of an epoch that is timed.
 NETWORKS = {

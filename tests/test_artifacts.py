@@ -27,7 +27,11 @@ def test_folders_of_every_format_version_open_whole(version, tmp_path):
     api.export(stored / "run/knockoffs", format="npy", out=tmp_path / "copies")
     np.testing.assert_array_equal(np.load(tmp_path / "copies.npy"), np.load(stored / "copies.npy"))
     fit = api.train(stored / "run/knockoffs", pheno=stored / "trait.tsv", method="marginal", out=tmp_path / "fit")
-    np.testing.assert_allclose(api.importance(fit)["BETA"], read(stored / "run/importance.tsv")["BETA"], rtol=5e-3)
+    found, expected = api.importance(fit)["BETA"].to_numpy(), read(stored / "run/importance.tsv")["BETA"].to_numpy()
+    if version == 1:  # it gave every variant the same allowance for families, which scaled BETA but kept its sign
+        assert (found * expected > 0).all() and np.corrcoef(found, expected)[0, 1] > 0.99
+    else:
+        np.testing.assert_allclose(found, expected, rtol=2e-3)
     api.report(stored / "run", out=tmp_path / "report.html")
     assert (tmp_path / "report.html").stat().st_size > 10_000
 

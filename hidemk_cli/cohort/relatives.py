@@ -134,9 +134,11 @@ def find_relatives(
     named, borne_out = pairs[:0], np.zeros(len(order), bool)
     if fid is not None:
         by_fid = order[np.argsort(fid[order], kind="stable")]
-        sizes = np.bincount(fid)
-        sums = np.add.reduceat(features[by_fid[sizes[fid[by_fid]] > 1]], np.cumsum(shared := sizes[sizes > 1]) - shared)
-        borne_out = np.isin(fid, np.flatnonzero(sizes > 1)[_mean_relationships(sums, shared) >= RELATED_BY_FID])
+        members = np.bincount(fid)
+        sums = np.add.reduceat(
+            features[by_fid[members[fid[by_fid]] > 1]], np.cumsum(shared := members[members > 1]) - shared
+        )
+        borne_out = np.isin(fid, np.flatnonzero(members > 1)[_mean_relationships(sums, shared) >= RELATED_BY_FID])
         beside = (np.column_stack([by_fid[:-step], by_fid[step:]]) for step in (1, 2, 3))
         named = np.concatenate([pairs, *beside])
         named = named[fid[named[:, 0]] == fid[named[:, 1]]]

@@ -54,9 +54,10 @@ def find_structure(
             return components, None, None
         return components, *find_relatives(markers, components, fid, random_stream(seed, "relatives"), threads)
 
-    rng, most = random_stream(seed, "components"), SHARED_COMPONENTS if wanted is None else wanted
-    axes = ancestry.principal_axes(markers, most, rng, test=wanted is None)
+    rng, most = random_stream(seed, "components"), wanted or SHARED_COMPONENTS
+    axes = ancestry.principal_axes(markers, most, rng, test=not wanted)
     components, kinship, families = along(axes)
+    components = components[:, :wanted]  # even with none as covariates, a population is not taken for a family
     if wanted is None and axes.shape[1] == most:
         unrelated = (
             markers if kinship is None or families is None else markers.of_samples(_one_of_each(kinship, families))

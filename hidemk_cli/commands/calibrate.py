@@ -26,7 +26,7 @@ def calibrate(knockoffs: tuple[Path, ...], out: Path | None, force: bool, **give
     """Measure the FDR and the power on your own genotypes.
 
     It plants traits on them, and analyses those as train would.
-    Confounding is planted on half of the chromosomes, and discoveries are counted on the rest.
+    Confounding is planted on half of the chromosomes, and only the rest is analysed.
     Several KNOCKOFFS folders are layers, finest first.
 
     \b

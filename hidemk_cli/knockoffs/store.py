@@ -14,6 +14,7 @@ from hidemk_cli.errors import ArtifactError
 from hidemk_cli.inputs.covariates import Covariates
 from hidemk_cli.knockoffs.groups import group_numbers
 from hidemk_cli.knockoffs.samplers import SAMPLERS
+from hidemk_cli.knockoffs.scans import copy_rows
 
 PLAN, VARIANTS = "plan.json", "variants.tsv"
 _BLOCK = "[0-9]" * 6
@@ -86,13 +87,39 @@ class Knockoffs:
         """Each block's rows."""
         return block_rows(self.variants["BLOCK"].to_numpy())
 
+    @cached_property
+    def _places(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each variant's block, and its row there."""
+        places = np.empty(len(self.variants), np.int64)
+        places[np.concatenate(self.blocks)] = np.concatenate([np.arange(len(rows)) for rows in self.blocks])
+        return self.variants["BLOCK"].to_numpy(), places
+
+    def originals_at(self, rows: np.ndarray) -> np.ndarray:
+        if "piece_variants" in self.plan:
+            return cohort.read_originals(self.folder, rows)
+        blocks, places = self._places  # format 1 stored them by block
+        return cohort.gather(lambda block: self.folder.array(cohort.originals_name(block)), blocks[rows], places[rows])
+
     def originals(self, block: int) -> np.ndarray:
-        if "piece_variants" not in self.plan:  # format 1 stored them by block
-            return self.folder.array(cohort.originals_name(block))
-        return cohort.read_originals(self.folder, self.blocks[block])
+        return self.originals_at(self.blocks[block])
 
     def drawn(self, draw: int, block: int) -> np.ndarray:
         return self.folder.array(copies_name(draw, block))
+
+    def stored(self, rows: np.ndarray, draw: int, columns: np.ndarray) -> np.ndarray:
+        """A column of each row, 0 being the original, as the sampler stores it."""
+        found = np.empty((len(rows), *self._stored_row.shape), self._stored_row.dtype)
+        if len(inside := np.flatnonzero(columns == 0)):
+            found[inside] = self.originals_at(rows[inside])
+        blocks, places = (part[rows] for part in self._places)
+        for block in np.unique(blocks[columns > 0]).tolist():
+            inside = np.flatnonzero((blocks == block) & (columns > 0))
+            copy_rows(self.drawn(draw, block), places[inside] * self.copies + columns[inside] - 1, found, inside)
+        return found
+
+    @cached_property
+    def _stored_row(self) -> np.ndarray:
+        return self.sampler.stored(np.zeros(self.sample_count, np.int8))
 
     def read(self, rows: np.ndarray, draw: int = 0, columns: np.ndarray | None = None) -> np.ndarray:
         """int8 (rows, M + 1, padded samples), originals first; or (rows, padded samples), given a column for each."""
@@ -100,14 +127,7 @@ class Knockoffs:
             width = self.copies + 1
             flat = self.read(np.repeat(rows, width), draw, np.tile(np.arange(width), len(rows)))
             return flat.reshape(len(rows), width, flat.shape[1])
-        values = np.empty((len(rows), -(-self.sample_count // 64) * 64), np.int8)
-        blocks = self.variants["BLOCK"].to_numpy()[rows]
-        for block in np.unique(blocks):
-            originals, copies = self.originals(block), self.drawn(draw, block)
-            inside = np.flatnonzero(blocks == block)
-            for index, place in zip(inside, np.searchsorted(self.blocks[block], rows[inside])):
-                values[index] = unpack(copies[place, columns[index] - 1] if columns[index] else originals[place])
-        return values
+        return unpack(self.stored(rows, draw, columns))
 
 
 def block_rows(blocks: np.ndarray) -> list[np.ndarray]:

@@ -14,10 +14,12 @@ from hidemk_cli.artifacts import SCRATCH, Artifact, Kind
 from hidemk_cli.errors import UsageError, nearest
 from hidemk_cli.inputs.calls import VARIANT_COLUMNS
 from hidemk_cli.models.effects import NO_EFFECT, Effect
+from hidemk_cli.models.posterior.crowding import Crowds
 
 VARIANTS = "variants.tsv"
-FIT = Kind("fit", (VARIANTS, "models/[0-9]*-[0-9]*.npz", f"{SCRATCH}/[0-9]*-[0-9]*-*.npz"))
+FIT = Kind("fit", (VARIANTS, "models/[0-9]*-[0-9]*.npz", "models/[0-9]*-crowds.npz", f"{SCRATCH}/[0-9]*-[0-9]*-*.npz"))
 SMALLEST_P = 1e-300
+MERGED = "+"  # ends the name of a crowd
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,10 @@ _ARRAYS = [declared.name for declared in fields(Scores) if declared.name != "sto
 
 def model_name(trait: int, draw: int) -> str:
     return f"models/{trait + 1}-{draw + 1}.npz"
+
+
+def crowds_name(trait: int) -> str:
+    return f"models/{trait + 1}-crowds.npz"
 
 
 class Fit:
@@ -75,23 +81,30 @@ class Fit:
 
     def importance(self, trait: int) -> pl.DataFrame:
         draws = [self.scores(trait, draw) for draw in range(self.plan["settings"]["draws"])]
-        return importance_table(self.variants, draws, self.plan["build"], self.traits[trait]["origin"])
+        crowds = Crowds(**self.folder.arrays(name)) if (name := crowds_name(trait)) in self.manifest["files"] else None
+        return importance_table(self.variants, draws, crowds, self.plan["build"], self.traits[trait]["origin"])
 
 
-def importance_table(variants: pl.DataFrame, draws: Sequence[Scores], build: str | None, origin: str) -> pl.DataFrame:
+def importance_table(
+    variants: pl.DataFrame, draws: Sequence[Scores], crowds: Crowds | None, build: str | None, origin: str
+) -> pl.DataFrame:
     """Numbers are rounded as they are printed, so that a table selects alike in memory and from a file."""
 
     def rounded(values: np.ndarray, digits: int) -> pl.Series:
         return pl.Series(values.astype(np.float64) + 0.0, nan_to_null=True).round_sig_figs(digits)
 
     kinds = {NO_EFFECT: ".", **{effect.value: effect.name.lower() for effect in Effect}}
-    tables = []
+    tables, heard = [], np.ones((len(variants), 1), bool)
+    if crowds:
+        merged = pl.col("GROUP").gather(crowds.leader.clip(0)) + MERGED
+        variants = variants.with_columns(GROUP=pl.when(pl.Series(crowds.leader >= 0)).then(merged).otherwise("GROUP"))
+        heard[crowds.muted] = False
     for draw, found in enumerate(draws, 1):
         p = np.fromiter(map(math.erfc, np.abs(found.z) / math.sqrt(2)), float, len(variants))
         table = variants.select(
             *VARIANT_COLUMNS,
             "GROUP",
-            **{f"T{copy}": rounded(scores, 5) for copy, scores in enumerate(found.scores.T)},
+            **{f"T{copy}": rounded(scores, 5) for copy, scores in enumerate((found.scores * heard).T)},
             ALT_FREQ=rounded(found.frequency, 4),
             EFFECT_ALLELE="ALT",
             BETA=rounded(found.beta, 4),

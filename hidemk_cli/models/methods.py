@@ -1,6 +1,6 @@
-"""From traits and one draw of knockoffs to scores, by any method."""
+"""From a trait and one draw of knockoffs to scores, by any method."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numba
@@ -9,17 +9,19 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from hidemk_cli.config import TrainSettings
-from hidemk_cli.models.columns import Columns, Scanning
-from hidemk_cli.models.direct import DirectPath
+from hidemk_cli.models.baselines.group_lasso import entry_times
+from hidemk_cli.models.baselines.lasso import lasso_scores
+from hidemk_cli.models.baselines.marginal import marginal_tests
+from hidemk_cli.models.columns import Columns
 from hidemk_cli.models.effects import NO_EFFECT, Effect
 from hidemk_cli.models.fit import Scores
-from hidemk_cli.models.group_lasso import entry_times
-from hidemk_cli.models.hierarchy import fit_hierarchy
-from hidemk_cli.models.marginal import Marginal, marginal_tests
-from hidemk_cli.models.published import fit_published
+from hidemk_cli.models.network.hierarchy import fit_hierarchy
+from hidemk_cli.models.network.published import fit_published
+from hidemk_cli.models.network.trainer import Checkpoints
+from hidemk_cli.models.posterior.chains import Posterior, fit_posterior
 from hidemk_cli.models.response import Response
-from hidemk_cli.models.trainer import Checkpoints
-from hidemk_cli.runtime import random_stream
+
+STORED_SIZE = 0.05  # in z
 
 
 @contextmanager
@@ -36,60 +38,31 @@ def compute_threads(threads: int) -> Iterator[None]:
         numba.set_num_threads(before[1])
 
 
-def score_traits(
-    columns: Columns,
-    responses: Sequence[Response],
-    settings: TrainSettings,
-    seed: int,
-    checkpoints: Sequence[Checkpoints] = (),
-) -> Iterator[Scores]:
-    """Each trait's scores in turn. They share their passes over the columns, and each gets what it would alone."""
-    with compute_threads(columns.threads):
-        fits = columns.run_together([_scanning_part(columns, response, settings, seed) for response in responses])
-    for index, response in enumerate(responses):
-        with compute_threads(columns.threads):
-            scores = _finish(
-                columns, response, *fits.pop(0), settings, seed, checkpoints[index] if checkpoints else None
-            )
-        yield scores
-
-
-def _scanning_part(
-    columns: Columns, response: Response, settings: TrainSettings, seed: int
-) -> Scanning[tuple[Marginal, DirectPath | np.ndarray | None]]:
-    marginal = yield from marginal_tests(columns, response)
-    if settings.method == "marginal" or not np.isfinite(marginal.spread).any():
-        return marginal, np.abs(marginal.z)
-    if settings.method == "group-lasso":
-        return marginal, (yield from entry_times(columns, response, marginal))
-    if settings.for_comparison:
-        return marginal, None
-    direct = DirectPath(columns, response, marginal, settings)
-    yield from (
-        direct.fit_lasso() if settings.method == "lasso" else direct.fit_everything(random_stream(seed, "posterior"))
-    )
-    return marginal, direct
-
-
-def _finish(
+def score_trait(
     columns: Columns,
     response: Response,
-    marginal: Marginal,
-    fitted: DirectPath | np.ndarray | None,
     settings: TrainSettings,
     seed: int,
-    checkpoints: Checkpoints | None,
+    checkpoints: Checkpoints | None = None,
+    tested: np.ndarray | None = None,
 ) -> Scores:
     parts = np.zeros((len(Effect), len(columns), columns.width), np.float32)
     partner, stored, ensemble = np.full(len(columns), -1), {}, None
-    if isinstance(fitted, DirectPath):
-        parts, partner, stored = fitted.scores(), *_described(fitted)
-        if settings.method == "hidemk" and settings.hierarchy:
-            ensemble = fit_hierarchy(fitted, settings, seed, checkpoints)
-    elif fitted is None:
-        ensemble = fit_published(columns, response, marginal.usable, settings, seed, checkpoints)
-    else:
-        parts[Effect.ADDITIVE] = fitted
+    with compute_threads(columns.threads):
+        marginal = marginal_tests(columns, response, tested)
+        if settings.method == "marginal" or not np.isfinite(marginal.information).any():
+            parts[Effect.ADDITIVE] = np.abs(marginal.z)
+        elif settings.method == "group-lasso":
+            parts[Effect.ADDITIVE] = entry_times(columns, response, marginal)
+        elif settings.method == "lasso":
+            parts[Effect.ADDITIVE], penalty = lasso_scores(columns, response, marginal, settings.penalty)
+            stored = {"penalty": np.array(penalty)}
+        elif settings.for_comparison:
+            ensemble = fit_published(columns, response, marginal.usable, settings, seed, checkpoints)
+        else:
+            posterior = fit_posterior(columns, response, marginal, settings, seed)
+            parts, partner, stored = posterior.terms.credit(posterior.sizes), *_described(posterior)
+            ensemble = fit_hierarchy(posterior, settings, seed, checkpoints) if settings.hierarchy else None
     if ensemble:
         parts[Effect.OTHER] = ensemble.scores
         stored |= ensemble.stored | {"slots": columns.held[ensemble.stored["regions"]]}
@@ -118,15 +91,15 @@ def _finish(
     )
 
 
-def _described(direct: DirectPath) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+def _described(posterior: Posterior) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """Each original's strongest partner, and the terms that count, with stored columns in place of slots."""
-    held, sizes = direct.columns.held, direct.sizes
-    order = np.flatnonzero(sizes)[np.argsort(sizes[sizes != 0], kind="stable")]
+    held, sizes = posterior.terms.columns.held, posterior.sizes
+    order = np.flatnonzero(sizes > STORED_SIZE)[np.argsort(sizes[sizes > STORED_SIZE], kind="stable")]
     partner, terms = np.full(len(held), -1), np.full((len(order), 8), -1)
-    for record, term in zip(terms, (direct.terms[index] for index in order)):
+    for record, term in zip(terms, (posterior.terms[index] for index in order)):
         factors = [(row, held[row, slot]) for row, slot in term.factors]
         record[: 2 + 2 * len(factors)] = term.effect, term.call, *np.ravel(factors)
         for (row, column), (other, _) in zip(factors, factors[1:] + factors[:1]):
             if column == 0 and other != row:
                 partner[row] = other
-    return partner, {"terms": terms, "sizes": sizes[order], "penalty": np.array(direct.penalty)}
+    return partner, {"terms": terms, "sizes": sizes[order], "effect_counts": posterior.counts}

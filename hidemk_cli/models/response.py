@@ -3,14 +3,15 @@
 These are fitted anew for every genetic effect that a method tries, which equals projecting them out of each column.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from hidemk_cli.cohort.packing import pad
 from hidemk_cli.errors import InputError
 from hidemk_cli.runtime import log
+from hidemk_cli.simd import kernel
 
 # How far a value may lie beyond the central 98%, in units of that range: for a normal trait, 11.6 and 3.5 SDs from the
 # mean. Methods fit the second, or a term with few carriers could score as high as a real effect on one outlier.
@@ -53,6 +54,7 @@ class Response:
         self.design = np.zeros((design.shape[1], len(self.used)))
         self.design[:, self.used] = np.linalg.qr(design)[0].T * np.sqrt(self.count)
 
+        self.freedom = self.count - len(self.design)  # of the noise
         self.families = np.zeros(len(self.used), np.int64)  # from 1; 0 for samples with no relative
         self.family_variance = 0.0  # relative to the residual's, or on the logit scale
         self.null = self.profile(np.zeros(len(self.used)))
@@ -67,12 +69,14 @@ class Response:
         """Also sets `unit` and `_tails`."""
         low, high = np.quantile(values, [0.01, 0.99], method="nearest")
         span = high - low or np.inf
-        tamed, fitted = (values.clip(low - spans * span, high + spans * span) for spans in (WILD_SPANS, FITTED_SPANS))
-        if outliers := np.count_nonzero(tamed != values):
+        winsorized, fitted = (
+            values.clip(low - spans * span, high + spans * span) for spans in (WILD_SPANS, FITTED_SPANS)
+        )
+        if outliers := np.count_nonzero(winsorized != values):
             log.warning("trait %s: %d wild outliers are drawn in towards the other values", self.name, outliers)
         size = np.abs(fitted).max()
         self.unit = size * (fitted / size).std()
-        self._tails[self.used] = (tamed - fitted) / self.unit
+        self._tails[self.used] = (winsorized - fitted) / self.unit
         return (fitted - size * (fitted / size).mean()) / self.unit
 
     def with_tails(self) -> State:
@@ -88,6 +92,8 @@ class Response:
         fit = -explained if self.binary else self.count * np.log(np.maximum(self.null.deviance - explained, 1e-12))
         best = (fit + [np.log1p(variance * weights).sum() for variance in variances]).argmin()
         self.family_variance = float(variances[best])
+        if best == len(variances) - 1:  # as where duplicates share their value: a family is then one observation
+            self.freedom = max(1, len(sizes) - len(self.design))
         if self.family_variance:
             self.families[self.used] = numbers
             self.null = self.profile(np.zeros(len(self.used)))
@@ -95,7 +101,7 @@ class Response:
     def family_sums(self, values: np.ndarray) -> np.ndarray:
         return np.bincount(self.families, values)
 
-    def _system(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def system(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each family's posterior variance, the design less what families take of it, and its information matrix."""
         variances = self.family_variance / (1 + self.family_variance * self.family_sums(weights))
         variances[0] = 0
@@ -104,26 +110,23 @@ class Response:
             design = design - np.stack([(self.family_sums(row * weights) * variances)[self.families] for row in design])
         return variances, design, (design * weights) @ self.design.T + _RIDGE * np.eye(len(design))
 
-    @cached_property
-    def projection(self) -> tuple[np.ndarray, np.ndarray]:
-        """Directions D and family factors f. Net of covariates and families, the information of x is
-        sum(w x^2) - |D x|^2 - |f family_sums(w x)|^2, with the null model's weights w."""
-        variances, design, information = self._system(self.null.weights)
-        return np.linalg.solve(np.linalg.cholesky(information), design * self.null.weights), np.sqrt(variances)
+    def whitener(self, samples: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+        """Changes float32 (rows, these samples) in place, so that their products are net of covariates and families."""
+        weights, families = self.null.weights[samples].astype(np.float32), self.families[samples]
+        totals = np.bincount(families, weights)
+        shares = (1 - (1 + self.family_variance * totals) ** -0.5) / totals.clip(1e-9) * (np.arange(len(totals)) > 0)
+        given = weights, np.flatnonzero(families), families, shares.astype(np.float32)
+        design = np.ascontiguousarray(self.design[:, samples], np.float32)
+        design[0] = 1
+        basis = np.linalg.qr(_whitened(design, *given, False).T)[0].T
 
-    def information(self, values: np.ndarray) -> float:
-        directions, factors = self.projection
-        weighted = values * self.null.weights
-        return (
-            weighted @ values
-            - np.square(directions @ values).sum()
-            - np.square(factors * self.family_sums(weighted)).sum()
-        )
+        def whiten(rows: np.ndarray) -> np.ndarray:
+            rows = _whitened(rows, *given, True)
+            if len(basis) > 1 or self.family_variance:
+                rows -= rows @ basis.T @ basis
+            return rows
 
-    def covariate_directions(self) -> np.ndarray:
-        """The directions of `projection`, were there no families."""
-        roots = np.sqrt(self.null.weights)
-        return np.linalg.qr((self.design * roots).T)[0].T * roots
+        return whiten
 
     def _state(self, genetic: np.ndarray, coefficients: np.ndarray, effects: np.ndarray) -> State:
         predictor = (genetic + coefficients @ self.design + effects[self.families]) * self.used
@@ -145,12 +148,12 @@ class Response:
         )
         state = self._state(genetic, *begin)
         for _ in range(60 if self.binary else 1):
-            variances, _, information = self._system(state.weights)
-            pull = self.family_sums(state.residual) - state.family_effects / (self.family_variance or 1)
-            gradient = self.design @ (state.residual - state.weights * (variances * pull)[self.families])
+            variances, _, information = self.system(state.weights)
+            family_scores = self.family_sums(state.residual) - state.family_effects / (self.family_variance or 1)
+            gradient = self.design @ (state.residual - state.weights * (variances * family_scores)[self.families])
             gradient -= _RIDGE * state.coefficients
             step = np.linalg.solve(information, gradient)
-            family_step = variances * (pull - self.family_sums(state.weights * (step @ self.design)))
+            family_step = variances * (family_scores - self.family_sums(state.weights * (step @ self.design)))
             for size in 0.5 ** np.arange(30):
                 trial = self._state(
                     genetic, state.coefficients + size * step, state.family_effects + size * family_step
@@ -162,21 +165,65 @@ class Response:
                 break
         return state
 
-    def secant_weights(self, state: State) -> np.ndarray:
-        """Weights under which a quadratic about `state` is exact at the null model too. The state's own vanish where
-        the carriers of a rare variant are all cases, and would make the strongest effects look weak."""
-        if not self.binary:
-            return state.weights
-        gap, mean = self.null.predictor - state.predictor, self.values - state.residual
-        divergence = np.logaddexp(0, self.null.predictor) - np.logaddexp(0, state.predictor) - mean * gap
-        return np.where(np.abs(gap) > 0.01, 2 * divergence / np.maximum(gap**2, 1e-4), state.weights) * self.used
-
     def noise(self, state: State, fitted_terms: int = 0) -> float:
         """The SD of the residual, which puts sums over samples on the scale of a z-score."""
         if self.binary:
             return 1.0
-        freedom = self.count - len(self.design)
+        freedom = self.freedom
         # The floor keeps the penalty from vanishing on a Mendelian trait, where every column would enter.
         return float(
             np.sqrt(max(state.deviance / max(freedom - fitted_terms, freedom / 2), 0.02 * self.null.deviance / freedom))
         )
+
+
+class Quadratic:
+    """The log-likelihood of a genetic effect g, with covariates and families fitted anew: `score` g - g `times`(g) / 2.
+
+    It is exact for a quantitative trait. For a binary one it has the true slope at `genetic`, and the true drop from
+    there to the null model: the curvature at `genetic` itself vanishes where a rare variant's carriers are all cases.
+    """
+
+    def __init__(self, response: Response, genetic: np.ndarray | None = None) -> None:
+        state = null = response.null
+        self.response, self.weights = response, null.weights
+        if genetic is not None:
+            # With few cases, the effects that suit the last quadratic can be far too large for the likelihood itself.
+            genetic = genetic - genetic[response.used].mean()
+            state = response.profile(genetic, null)
+            while (halved := response.profile(genetic / 2, null)).deviance < state.deviance - 1e-3:
+                genetic, state = genetic / 2, halved
+            gap, mean = null.predictor - state.predictor, response.values - state.residual
+            divergence = np.logaddexp(0, null.predictor) - np.logaddexp(0, state.predictor) - mean * gap
+            secants = 2 * divergence / np.maximum(gap**2, 1e-4)
+            self.weights = np.where(np.abs(gap) > 0.01, secants, state.weights).clip(null.weights / 20) * response.used
+        # The information of x is sum(w x^2) - |directions x|^2 - sum(family_variances family_sums(w x)^2).
+        self.family_variances, design, information = response.system(self.weights)
+        self.directions = np.linalg.solve(np.linalg.cholesky(information), design * self.weights)
+        self.score = state.residual + (0 if genetic is None else self.times(genetic))
+
+    def times(self, values: np.ndarray) -> np.ndarray:
+        weighted = values * self.weights
+        product = weighted - self.directions @ values @ self.directions
+        if self.response.family_variance:
+            product -= (
+                self.weights * (self.family_variances * self.response.family_sums(weighted))[self.response.families]
+            )
+        return product
+
+
+@kernel
+def _whitened(
+    rows: np.ndarray, weights: np.ndarray, related: np.ndarray, families: np.ndarray, shares: np.ndarray, centre: bool
+) -> np.ndarray:
+    roots, total = np.sqrt(weights), weights.sum()
+    for row in range(len(rows)):
+        values, mean, sums = rows[row], np.float32(0), np.zeros(len(shares), np.float32)
+        for sample in range(len(values) * centre):
+            mean += values[sample] * weights[sample] / total
+        for sample in related:
+            sums[families[sample]] += (values[sample] - mean) * weights[sample]
+        for sample in related:
+            values[sample] -= shares[families[sample]] * sums[families[sample]]
+        for sample in range(len(values)):
+            values[sample] = (values[sample] - mean) * roots[sample]
+    return rows

@@ -1,7 +1,6 @@
 """Writes a fit folder: each trait and draw is a piece, and a long training also leaves checkpoints."""
 
 import os
-from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -15,12 +14,12 @@ from hidemk_cli.inputs.calls import VARIANT_COLUMNS
 from hidemk_cli.knockoffs.store import Knockoffs
 from hidemk_cli.models import fit
 from hidemk_cli.models.columns import Columns
+from hidemk_cli.models.posterior.crowding import Crowds, find_crowds
 from hidemk_cli.models.study import Study
-from hidemk_cli.runtime import choose_device, log, thread_count
+from hidemk_cli.runtime import CACHE_BYTES, choose_device, log, thread_count
 
 BASE_MEMORY = 700 << 20
-TRAITS_AT_ONCE = 16
-_TYPICAL_TERMS = 3000
+_ROWS_HELD = 3000  # unpacked, in the scan for pairs or the lasso's working set
 
 
 @dataclass(frozen=True)
@@ -35,28 +34,19 @@ class _Checkpoints:
         self.workspace.save_arrays(f"{self.prefix}-{name}.npz", arrays)
 
 
-def memory_needed(samples: int, variants: int, copies: int, settings: TrainSettings) -> tuple[float, float]:
-    """Bytes that all traits share, and bytes for each trait that is fitted at the same time."""
-    columns = variants * (copies + 1)
-    seen = (
-        variants
-        if settings.for_comparison or not settings.screen
-        else min(variants, settings.screen * settings.kernel_size)
-    )
-    terms = min(columns, _TYPICAL_TERMS)
+def memory_needed(samples: int, variants: int, copies: int, settings: TrainSettings) -> float:
+    """In bytes."""
+    columns, everything = variants * (copies + 1), settings.for_comparison or not settings.screen
+    seen = variants if everything else min(variants, settings.screen * settings.kernel_size)
     network = seen * (copies + 1) * samples if settings.method == "hidemk" else 0
-    return BASE_MEMORY + 300 * variants + max(network, terms * samples), terms * (
-        samples + 4 * terms
-    ) + 150 * columns + 200 * samples
+    caches = 3 * min(CACHE_BYTES, columns * samples / 4)
+    return BASE_MEMORY + caches + 300 * columns + max(network, min(columns, _ROWS_HELD) * samples) + 400 * samples
 
 
-def batches(pending: Sequence[int], knockoffs: Knockoffs, settings: TrainSettings) -> Iterator[Sequence[int]]:
-    """Traits in batches that share their passes over the knockoffs and fit in memory together."""
-    variants, samples = len(knockoffs.variants), knockoffs.sample_count
-    shared, each = memory_needed(samples, variants, knockoffs.copies, settings)
-    limits.require_memory(shared + each, f"training on {samples:,} samples x {variants:,} variants")
-    size = int(np.clip((limits.memory_limit() - shared) / (3 * each), 1, TRAITS_AT_ONCE))
-    return (pending[first : first + size] for first in range(0, len(pending), size))
+def require_room(knockoffs: Knockoffs, settings: TrainSettings) -> None:
+    samples, variants = knockoffs.sample_count, len(knockoffs.variants)
+    needed = memory_needed(samples, variants, knockoffs.copies, settings)
+    limits.require_memory(needed, f"training on {samples:,} samples x {variants:,} variants")
 
 
 def check_settings(settings: TrainSettings) -> None:
@@ -74,32 +64,52 @@ def settings_record(settings: TrainSettings) -> dict[str, object]:
     return asdict(settings) | ({} if settings.families in ("auto", "none") else {"families": "file"})
 
 
+def crowds_of(knockoffs: Knockoffs, draws: list[np.ndarray], settings: TrainSettings) -> Crowds | None:
+    """From each draw's scores. Groups that the user has chosen are left as they are."""
+    if (
+        settings.method != "hidemk"
+        or settings.for_comparison
+        or not settings.merge_crowds
+        or knockoffs.plan["grouping"] != "ld"
+    ):
+        return None
+    return find_crowds(draws, knockoffs.groups, knockoffs.variants["CONTIG"].rle_id().to_numpy())
+
+
 def write_fit(
     knockoffs: Knockoffs, study: Study, out: Path, settings: TrainSettings, general: General, *, force: bool
 ) -> None:
     assert isinstance(knockoffs.folder, Artifact)
     check_settings(settings)
     responses, summaries = zip(*map(study.response, range(len(study.traits))))
-    batches([], knockoffs, settings)
+    require_room(knockoffs, settings)
     device, threads = choose_device(general.device), thread_count(general.threads)
     inputs = {"knockoffs": knockoffs.folder.identity, **study.fingerprints}
     recipe = {"seed": general.seed, "settings": settings_record(settings), "inputs": inputs}
     with Workspace(out, fit.FIT, recipe, force=force) as workspace:
         if workspace.finished:
             return
-        from hidemk_cli.models.methods import score_traits
+        from hidemk_cli.models.methods import score_trait
 
         for draw in range(knockoffs.draws):
             columns = Columns(knockoffs, draw=draw, seed=general.seed, threads=threads, device=device)
-            pending = [trait for trait in range(len(responses)) if not workspace.has(fit.model_name(trait, draw))]
-            for batch in batches(pending, knockoffs, settings):
-                checkpoints = [_Checkpoints(workspace, f"{SCRATCH}/{trait + 1}-{draw + 1}") for trait in batch]
-                found = score_traits(
-                    columns, [responses[trait] for trait in batch], settings, general.seed, checkpoints
-                )
-                for trait, scores in zip(batch, found):
-                    workspace.save_arrays(fit.model_name(trait, draw), scores.arrays())
+            for trait, response in enumerate(responses):
+                if not workspace.has(name := fit.model_name(trait, draw)):
+                    checkpoints = _Checkpoints(workspace, f"{SCRATCH}/{trait + 1}-{draw + 1}")
+                    workspace.save_arrays(
+                        name, score_trait(columns, response, settings, general.seed, checkpoints).arrays()
+                    )
         for trait, summary in enumerate(summaries):
+            draws = [workspace.arrays(fit.model_name(trait, draw))["scores"] for draw in range(knockoffs.draws)]
+            if crowds := crowds_of(knockoffs, draws, settings):
+                workspace.save_arrays(fit.crowds_name(trait), asdict(crowds))
+                summary["crowds"] = count = len(np.unique(crowds.leader[crowds.leader >= 0]))
+                if count:
+                    log.info(
+                        "trait %s: effects crowd together in %d places, each tested as one group",
+                        summary["name"],
+                        count,
+                    )
             summary["variants_dropped"] = dropped = int((~workspace.arrays(fit.model_name(trait, 0))["usable"]).sum())
             if dropped:
                 log.info("trait %s: %d variants are too rare in its samples, and score 0", summary["name"], dropped)

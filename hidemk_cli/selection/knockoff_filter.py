@@ -6,6 +6,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from hidemk_cli.arrays import group_sums
+
 Floats = NDArray[np.float64]
 Indices = NDArray[np.int64]
 Mask = NDArray[np.bool_]
@@ -34,7 +36,7 @@ class Statistics:
 
 def group_scores(scores: Floats, groups: Indices) -> Floats:
     """(variants, M + 1) scores and each variant's group number, from 0, to (groups, M + 1) sums of absolute scores."""
-    return np.stack([np.bincount(groups, np.abs(column)) for column in scores.T], axis=1)
+    return group_sums(np.abs(scores), groups)
 
 
 def knockoff_statistics(scores: Floats) -> Statistics:

@@ -12,10 +12,10 @@ from hidemk_cli.errors import InputError
 from hidemk_cli.knockoffs.store import Knockoffs
 from hidemk_cli.models.columns import Columns
 from hidemk_cli.models.fit import importance_table
-from hidemk_cli.models.methods import score_traits
+from hidemk_cli.models.methods import score_trait
 from hidemk_cli.models.response import Response
 from hidemk_cli.models.study import covariates_of, families_of
-from hidemk_cli.models.training import batches, check_settings
+from hidemk_cli.models.training import check_settings, crowds_of, require_room
 from hidemk_cli.runtime import choose_device, log, progress, quietly, random_stream, thread_count
 from hidemk_cli.selection.discoveries import select_groups
 from hidemk_cli.simulation.background import plant_background
@@ -43,7 +43,7 @@ class Originals:
 def plant_traits(
     knockoffs: Knockoffs, planting: PlantingSettings, count: int, seed: int, families: np.ndarray | None
 ) -> list[PlantedTrait]:
-    """A folder's groups are a burden trait's genes. With ancestry, only half of the genome is counted."""
+    """A folder's groups are a burden trait's genes. With ancestry, only half of the genome is analysed."""
     variants, sex, originals = knockoffs.variants, knockoffs.samples["SEX"].to_numpy(), Originals(knockoffs)
     chromosomes = np.where(variants["SEX_LINKED"], -1, variants["CONTIG"].rle_id().cast(pl.Int64))
     nuisance: dict[str, Any] = {
@@ -65,7 +65,7 @@ def plant_traits(
         traits.append(replace(trait, counted=counted))
     if background:
         effects.append(
-            f"ancestry ({planting.ancestry_share:.0%}; through half of the chromosomes, which is not counted)"
+            f"ancestry ({planting.ancestry_share:.0%}; through half of the chromosomes, which is not analysed)"
         )
     elif planting.ancestry_share:
         log.warning("ancestry is not planted, and so not checked: that takes two autosomes")
@@ -83,22 +83,16 @@ def importance_tables(
         Columns(knockoffs, draw=draw, seed=general.seed, threads=threads, device=general.device)
         for draw in range(knockoffs.draws)
     ]
-    for batch in batches(range(len(traits)), knockoffs, settings):
-        responses = []
-        for number in batch:
-            trait = traits[number]
-            covariates = np.column_stack([known.values, *([] if trait.covariate is None else [trait.covariate])])
-            responses.append(
-                Response(
-                    f"planted {number + 1}",
-                    trait.values.astype(float),
-                    trait.values.dtype == np.int8,
-                    covariates,
-                    families,
-                )
-            )
-        for scores in zip(*(score_traits(columns, responses, settings, general.seed) for columns in draws)):
-            yield importance_table(knockoffs.variants, scores, None, ".")
+    require_room(knockoffs, settings)
+    for number, trait in enumerate(traits, 1):
+        covariates = np.column_stack([known.values, *([] if trait.covariate is None else [trait.covariate])])
+        response = Response(
+            f"planted {number}", trait.values.astype(float), trait.values.dtype == np.int8, covariates, families
+        )
+        scores = [score_trait(columns, response, settings, general.seed, tested=trait.counted) for columns in draws]
+        yield importance_table(
+            knockoffs.variants, scores, crowds_of(knockoffs, [each.scores for each in scores], settings), None, "."
+        )
 
 
 def judge(
@@ -106,14 +100,9 @@ def judge(
     causal: np.ndarray,
     fdr: Sequence[float],
     guarantee: bool = False,
-    counted: np.ndarray | None = None,
 ) -> list[dict[str, float]]:
-    """For each layer. A group is true if it holds a causal variant, and power is the share of those found.
-
-    The filter sees only the `counted` variants.
-    """
-    seen = tables if counted is None else [table.filter(np.resize(counted, len(table))) for table in tables]
-    selection, outcomes = select_groups(seen, fdr=fdr, guarantee=guarantee), []
+    """For each layer. A group is true if it holds a causal variant, and power is the share of those found."""
+    selection, outcomes = select_groups(tables, fdr=fdr, guarantee=guarantee), []
     for layer, table in enumerate(tables):
         true, found = set(table["GROUP"].gather(causal)), set(selection.table(layer)["GROUP"])
         power = len(found & true) / len(true) if true else np.nan
@@ -157,7 +146,7 @@ def calibrate(
     with quietly():
         for trait, *tables in progress(scored, "planted traits", count):
             for targets in target_sets:
-                for index, outcome in enumerate(judge(tables, trait.causal, targets, select.guarantee, trait.counted)):
+                for index, outcome in enumerate(judge(tables, trait.causal, targets, select.guarantee)):
                     rows.append(
                         {
                             "KNOCKOFFS": str(layers[index].folder.path),

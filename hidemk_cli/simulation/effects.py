@@ -15,6 +15,8 @@ REGION_ATTEMPTS = 20
 LOW_LD = 0.3
 THRESHOLD_SHARE = 0.1
 RARE_MAF = 0.005
+POLYGENIC_VARIANCES, POLYGENIC_SHARES = (1, 10, 100), (0.7, 0.27, 0.03)
+FREQUENCY_POWER = -0.5  # rarer alleles have larger effects, but explain less
 
 # Causal rows, and their joint effect (samples,) on any scale. The terms of a trait explain equal shares of it.
 Term = tuple[np.ndarray, np.ndarray]
@@ -84,6 +86,16 @@ def _sign(rng: np.random.Generator) -> float:
 def _additive(candidates: Candidates, causal: int, rng: np.random.Generator) -> Iterator[Term]:
     for row in candidates.draw(causal, rng)[:, None]:
         yield row, _sign(rng) * candidates.minor_counts(row)[0]
+
+
+def _polygenic(candidates: Candidates, causal: int, rng: np.random.Generator) -> Iterator[Term]:
+    rows, total = candidates.draw(causal, rng), np.zeros(candidates.genotypes.shape[1])
+    for part in np.array_split(rows, 1 + len(rows) // 64):
+        maf, variances = candidates.maf(part), rng.choice(POLYGENIC_VARIANCES, len(part), p=POLYGENIC_SHARES)
+        total += rng.normal(0, np.sqrt(variances * (maf * (1 - maf)) ** FREQUENCY_POWER)) @ candidates.minor_counts(
+            part
+        )
+    yield rows, total
 
 
 def _recessive(candidates: Candidates, causal: int, rng: np.random.Generator) -> Iterator[Term]:
@@ -190,6 +202,7 @@ def _least_linked(
 
 ARCHITECTURES: dict[str, Callable[[Candidates, int, np.random.Generator], Iterator[Term]]] = {
     "additive": _additive,
+    "polygenic": _polygenic,
     "squared": _squared,
     "recessive": _recessive,
     "epistatic": _epistatic,

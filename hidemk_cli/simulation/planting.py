@@ -24,18 +24,19 @@ def plant(
     covariate_share: float = 0.0,
 ) -> PlantedTrait:
     heritability, min_maf = settings.heritability, settings.causal_maf
+    causal = settings.causal or (max(1, genotypes.shape[0] // 20) if settings.kind == "polygenic" else 10)
     if heritability is None:
         # A binary trait tells about p (1 - p) pi^2 / 3 as much as its liability would.
-        told = 3.29 * settings.prevalence * (1 - settings.prevalence) if settings.prevalence else 1
-        heritability = min(0.5, CHI_SQUARE_EACH * settings.causal / (genotypes.shape[1] * max(told, 1e-9)))
+        information = 3.29 * settings.prevalence * (1 - settings.prevalence) if settings.prevalence else 1
+        heritability = min(0.5, CHI_SQUARE_EACH * causal / (genotypes.shape[1] * max(information, 1e-9)))
     if min_maf is None:
-        min_maf = 0 if settings.kind in ("burden", "squared") else 0.05
+        min_maf = 0 if settings.kind in ("burden", "squared", "polygenic") else 0.05
     return plant_trait(
         genotypes,
         variants,
         rng,
         kind=settings.kind,
-        causal=settings.causal,
+        causal=causal,
         heritability=heritability,
         prevalence=settings.prevalence,
         min_maf=min_maf,

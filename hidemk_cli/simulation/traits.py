@@ -20,7 +20,7 @@ class PlantedTrait:
     values: np.ndarray  # (samples,); 0 or 1 if binary
     covariate: np.ndarray | None  # (samples,)
     causal: np.ndarray  # ascending variant rows
-    counted: np.ndarray | None = None  # (variants,): where `causal` lists every cause, if not everywhere
+    counted: np.ndarray | None = None  # (variants,): those to analyse, if the others carry a confounder
 
 
 def plant_trait(

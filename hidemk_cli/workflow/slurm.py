@@ -150,8 +150,7 @@ def _resources(chain: Chain, step: str, shards: int, cpus: int) -> tuple[str, st
     else:
         searched = len(train.l1) * train.folds * train.epochs * train.for_comparison
         seconds *= (_SECONDS[step] + searched * _SECONDS_PER_NETWORK_EPOCH) * knockoffs.draws * len(chain.traits)
-        shared, each = memory_needed(samples, variants, knockoffs.copies, train)
-        memory = max(memory, shared + each * min(3, len(chain.traits)))
+        memory = max(memory, memory_needed(samples, variants, knockoffs.copies, train))
     return f"{math.ceil(1.5 * memory / 2**20) + 500}M", str(20 + math.ceil(seconds / cpus / 60))
 
 

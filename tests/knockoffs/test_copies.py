@@ -191,3 +191,15 @@ def test_diagnose_passes_good_copies_and_flags_bad_ones(knockoffs, gene_knockoff
         bad = copy.copy(knockoffs)
         bad.drawn = lambda _, block, fault=fault: np.repeat(fault(knockoffs.originals(block))[:, None], 5, axis=1)
         assert any(expected in problem for problem in diagnostics.problems(diagnostics.diagnose(bad)))
+
+
+def test_ld_holds_across_the_borders_of_blocks(tmp_path, monkeypatch):
+    monkeypatch.setattr("hidemk_cli.knockoffs.groups.BLOCK_VARIANTS", 60)
+    monkeypatch.setattr("hidemk_cli.knockoffs.groups.BLOCK_MARGIN", 20)
+    knockoffs = drawn(tmp_path, simulate_cohort(samples=3000, variants=400, loci=1, seed=6).genotypes, copies=1)
+    (original, copy), blocks = values(knockoffs), knockoffs.variants["BLOCK"].to_numpy()
+    ld, size = np.corrcoef(original), len(original)
+    across = (np.abs(blocks[:, None] - blocks) == 1) & (np.abs(ld) > 0.3)
+    assert blocks.max() >= 4 and across.sum() > 100
+    found = np.corrcoef(np.vstack([copy, original]))[:size]
+    assert max(np.abs(partner - ld)[across].mean() for partner in (found[:, :size], found[:, size:])) < 0.04

@@ -2,14 +2,14 @@ import numpy as np
 import pytest
 import torch
 
-from hidemk_cli.models import network as networks
 from hidemk_cli.models.columns import Columns
-from hidemk_cli.models.hierarchy import screen_regions
-from hidemk_cli.models.network import ACTIVATE, Network
-from hidemk_cli.models.published import best_pairs, stable_choice
+from hidemk_cli.models.network import layers as networks
+from hidemk_cli.models.network.hierarchy import screen_regions
+from hidemk_cli.models.network.layers import ACTIVATE, Network
+from hidemk_cli.models.network.published import best_pairs, stable_choice
+from hidemk_cli.models.network.tiles import PADDING, deal, make_regions
+from hidemk_cli.models.network.trainer import Plan, Trainer
 from hidemk_cli.models.response import Response
-from hidemk_cli.models.tiles import PADDING, deal, make_regions
-from hidemk_cli.models.trainer import Plan, Trainer
 from tests.support import train_settings
 
 
@@ -105,7 +105,7 @@ def test_training_from_a_checkpoint_equals_training_straight_through(knockoffs, 
         def save(self, name, arrays):
             self[name] = {key: value.copy() for key, value in arrays.items()}
 
-    monkeypatch.setattr("hidemk_cli.models.trainer.CHECKPOINT_SECONDS", -1)
+    monkeypatch.setattr("hidemk_cli.models.network.trainer.CHECKPOINT_SECONDS", -1)
 
     def train(epochs, checkpoints):
         trainer = Trainer(build(knockoffs, dropout=0.1), Plan("test", np.ones(3), validate=True, proximal=True), 1)
@@ -118,11 +118,15 @@ def test_training_from_a_checkpoint_equals_training_straight_through(knockoffs, 
 
 
 def test_regions_stay_on_one_chromosome_and_follow_the_evidence(knockoffs):
-    columns, evidence = Columns(knockoffs, seed=1), np.zeros(300)
-    evidence[[98, 250]] = 1
-    every, screened = make_regions(columns, evidence < 2, 30), screen_regions(columns, evidence < 2, evidence, 30, 2)
+    columns, usable = Columns(knockoffs, seed=1), np.ones(300, bool)
+    every, leaders = make_regions(columns, usable, 30), np.unique(columns.groups, return_index=True)[1]
     assert sorted(every[every != PADDING]) == list(range(300)) and every.shape == (12, 30)
-    assert 98 in screened[0] and 250 in screened[1]
+    for starts in ([], [5], [5, 105, 205, 250]):
+        scores = np.zeros((300, 6))
+        for start in starts:
+            scores[leaders[leaders >= start][:3], 2] = 5
+        screened = screen_regions(columns, usable, scores, 30)
+        assert len(screened) == max(1, len(starts)) and np.isin(np.flatnonzero(scores[:, 2]), screened).all()
     assert all(len(set(columns.chromosomes[rows[rows != PADDING]])) == 1 for rows in (*every, *screened))
 
 

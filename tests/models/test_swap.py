@@ -9,7 +9,8 @@ from scipy.stats import binom
 
 from hidemk_cli.models.columns import Columns
 from hidemk_cli.models.effects import Effect
-from hidemk_cli.models.methods import score_traits
+from hidemk_cli.models.methods import score_trait
+from hidemk_cli.models.posterior.crowding import find_crowds
 from hidemk_cli.models.response import Response
 from hidemk_cli.selection.knockoff_filter import group_scores, knockoff_statistics
 from tests.support import train_settings
@@ -32,7 +33,7 @@ METHODS = {
 
 @pytest.fixture(autouse=True)
 def always_keep_the_network(monkeypatch):
-    monkeypatch.setattr("hidemk_cli.models.hierarchy.LEAST_GAIN", -np.inf)
+    monkeypatch.setattr("hidemk_cli.models.network.hierarchy.LEAST_GAIN", -np.inf)
 
 
 def swapped(knockoffs, partners):
@@ -43,7 +44,8 @@ def swapped(knockoffs, partners):
         places = np.arange(len(rows))
         stack[places, 0], stack[places, partners[rows]] = stack[places, partners[rows]], stack[places, 0]
         stacks.append(stack)
-    other.originals, other.drawn = lambda block: stacks[block][:, 0], lambda _, block: stacks[block][:, 1:]
+    originals = np.concatenate(stacks)[np.argsort(np.concatenate(knockoffs.blocks)), 0]
+    other.originals_at, other.drawn = originals.__getitem__, lambda _, block: stacks[block][:, 1:]
     return other
 
 
@@ -53,10 +55,12 @@ def trait_with_every_effect(knockoffs, binary, rng):
     calls = knockoffs.read(np.arange(len(frequency)))[:, 0, :2000] / knockoffs.scale
     x = calls[common[np.linspace(0, len(common) - 1, 4).astype(int)]]
     burden = calls[(knockoffs.groups == np.bincount(knockoffs.groups).argmax()) & (frequency < 0.003)].sum(axis=0)
+    one, two, three = (calls[row] - calls[row].mean() for row in common[[10, 25, 40]])
     values = (
         x[0]
         + 1.5 * (x[1] == 1)
         + 2 * (x[2] - x[2].mean()) * (x[3] - x[3].mean())
+        + 3 * one * two * (0.8 + three)
         + 1.5 * burden
         + rng.normal(size=2000)
     )
@@ -76,7 +80,7 @@ def test_swapping_the_data_swaps_the_scores(request, method, binary):
     exchange[np.arange(len(partners)), partners], exchange[:, 0] = 0, partners
     columns, other = Columns(knockoffs, seed=1), Columns(swapped(knockoffs, partners), seed=1)
     other.held = np.take_along_axis(exchange, columns.held, axis=1)
-    before, after = (next(score_traits(each, [response], settings, 1)) for each in (columns, other))
+    before, after = (score_trait(each, response, settings, 1) for each in (columns, other))
     assert np.count_nonzero(before.scores[partners > 0]) >= 2
     np.testing.assert_array_equal(np.take_along_axis(after.scores, exchange, axis=1), before.scores)
     if method in ("default", "burden"):
@@ -84,6 +88,22 @@ def test_swapping_the_data_swaps_the_scores(request, method, binary):
             {Effect.BURDEN} if method == "burden" else set()
         )
         assert expected <= set(before.stored["terms"][:, 0]) and before.stored["member_scores"].any()
+        assert method == "burden" or binary or (before.stored["terms"][:, 6] >= 0).any()  # a product of three
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_crowds_are_the_same_under_any_swap_in_any_draw(seed):
+    rng = np.random.default_rng(seed)
+    groups = np.unique(np.arange(3000) // 3 + rng.integers(3, size=3000), return_inverse=True)[1]
+    draws = [rng.exponential(0.1, (3000, 6)) for _ in range(3)]
+    for scores in draws:
+        scores[500:540:5, 0] += 9
+        scores[rng.integers(3000, size=8), rng.integers(6, size=8)] += 8
+    orders = [rng.permuted(np.tile(np.arange(6), (groups.max() + 1, 1)), axis=1)[groups] for _ in draws]
+    swaps = [np.take_along_axis(*pair, axis=1) for pair in zip(draws, orders)]
+    before, after = (find_crowds(each, groups, np.arange(3000) // 600) for each in (draws, swaps))
+    assert len(set(before.leader[500:536])) == 1 and before.leader[500] >= 0 and before.muted[:600].any()
+    np.testing.assert_array_equal([before.leader, before.muted], [after.leader, after.muted])
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -94,7 +114,7 @@ def test_on_null_traits_the_original_wins_no_more_than_its_share(request, method
     for seed in range(2 if "depth" in method else 8):
         values = rng.normal(size=2000)
         response = Response("y", (values > 1) * 1.0 if seed % 2 else values, bool(seed % 2), np.empty((2000, 0)), None)
-        scores = next(score_traits(Columns(knockoffs, seed=seed), [response], settings, seed)).scores
+        scores = score_trait(Columns(knockoffs, seed=seed), response, settings, seed).scores
         statistics = knockoff_statistics(group_scores(scores.astype(float), knockoffs.groups))
         wins, decided = wins + statistics.wins.sum(), decided + (statistics.tau > 0).sum()
     assert decided > 60
@@ -106,6 +126,6 @@ def test_copies_that_equal_their_originals_give_it_no_edge(knockoffs):
     same = copy.copy(knockoffs)
     same.drawn = lambda _, block: np.repeat(knockoffs.originals(block)[:, None], 5, axis=1)
     response = trait_with_every_effect(knockoffs, False, np.random.default_rng(5))
-    scores = next(score_traits(Columns(same, seed=1), [response], train_settings(method="lasso"), 1)).scores
+    scores = score_trait(Columns(same, seed=1), response, train_settings(method="lasso"), 1).scores
     statistics = knockoff_statistics(group_scores(scores.astype(float), knockoffs.groups))
     assert statistics.wins.sum() <= binom.ppf(0.9995, (statistics.tau > 0).sum(), 1 / 6)

@@ -10,7 +10,10 @@ from hidemk_cli.results.report.findings import Findings, kept_members
 
 HIDEMK, SCIT, MODEL_X = "Kassani et al. 2021", "He et al. 2021", "Candès et al. 2018"
 MULTIPLE, MULTILAYER, E_VALUES = "Gimenez and Zou 2019", "Katsevich and Sabatti 2019", "Ren and Barber 2024"
+SUSIE = "Wang et al. 2020"
 REFERENCES = {
+    SUSIE: "Wang G, Sarkar A, Carbonetto P, Stephens M (2020). A simple new approach to variable selection in "
+    "regression, with application to genetic fine mapping. J R Stat Soc B 82:1273-1300.",
     MODEL_X: "Candès E, Fan Y, Janson L, Lv J (2018). Panning for gold: 'model-X' knockoffs for high dimensional "
     "controlled variable selection. J R Stat Soc B 80:551-577.",
     MULTIPLE: "Gimenez JR, Zou J (2019). Improving the stability of the knockoff procedure: multiple simultaneous "
@@ -128,12 +131,19 @@ def _model(findings: Findings, fit: Fit) -> str:
     burdens = [each.plan["grouping"] not in ("ld", "none") for each in findings.fits]
     terms += ["burden" if all(burdens) else "(for genes, windows or supplied groups) burden"] * any(burdens)
     text = (
-        f"Originals and copies were fitted together by a relaxed lasso with {listed(terms)} terms, and the terms that "
-        "it screened in were scored by their posterior mean absolute effect under a sum of single effects."
+        f"Originals and copies were fitted together, with {listed(terms)} terms, and scored by their posterior mean "
+        f"absolute effect under a sum of single effects ({SUSIE})"
+        + (
+            ", whose number and sizes were learned from the whole genome."
+            if fit.manifest["format_version"] > 1
+            else ", among the terms that a relaxed lasso screened in."
+        )
     )
+    if crowds := _trait(findings, fit).get("crowds"):
+        text += f" In {counted(crowds, 'place')} where effects crowded together, the groups were tested as one."
     if not settings["hierarchy"]:
         return text
-    seen = f"up to {settings['screen']} screened regions" if settings["screen"] else "all regions"
+    seen = "screened regions" if settings["screen"] else "all regions"
     return (
         f"{text} To this was added the median gradient score of an ensemble of {networks} after HiDe-MK ({HIDEMK}), "
         f"fitted on {seen} and kept only if it predicted held-out samples better than those terms."

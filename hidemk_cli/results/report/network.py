@@ -37,8 +37,8 @@ def agreement(findings: Findings) -> Drawing:
     shown = [layer for layer, mask in kept.items() if mask.sum() > 1]
     if not any(mask.any() for mask in kept.values()):
         raise Unavailable(
-            "The ensemble did not predict held-out samples better than the direct path, so it was not kept, "
-            "and the scores come from the direct path alone. This is usual for a trait whose effects add up."
+            "The ensemble did not predict held-out samples better than the posterior, so it was not kept, "
+            "and the scores come from the posterior alone. This is usual for a trait whose effects add up."
         )
     if not shown:
         raise Unavailable(f"Agreement takes two networks, and fewer were kept ({tally}).")
@@ -91,9 +91,9 @@ def _member_curves(row: list[Axes], stored: dict[str, np.ndarray]) -> str:
     keys = [key(f"Kept ({kept.sum()})", BLUE, linestyle="-"), key(f"Not kept ({(~kept).sum()})", GREY, linestyle="-")]
     canvas.legend_above(row[-1], keys)
     return (
-        "Each line is a network of the ensemble, against the direct path alone at 0. "
+        "Each line is a network of the ensemble, against the posterior alone at 0. "
         "The ensemble is kept, at its best epoch, only if its mean loss on held-out samples is lower, "
-        "allowing for the direct path having seen them."
+        "allowing for the posterior having seen them."
     )
 
 

@@ -4,11 +4,11 @@ import numpy as np
 
 from hidemk_cli.config import TrainSettings
 from hidemk_cli.models.columns import Columns
-from hidemk_cli.models.hierarchy import Ensemble, by_variant
-from hidemk_cli.models.network import Network
+from hidemk_cli.models.network.hierarchy import Ensemble, by_variant
+from hidemk_cli.models.network.layers import Network
+from hidemk_cli.models.network.tiles import PADDING, Tiles, deal, make_regions
+from hidemk_cli.models.network.trainer import Checkpoints, Plan, Trainer
 from hidemk_cli.models.response import Response
-from hidemk_cli.models.tiles import PADDING, Tiles, deal, make_regions
-from hidemk_cli.models.trainer import Checkpoints, Plan, Trainer
 from hidemk_cli.runtime import log, random_stream
 
 STABLE_MARGIN, STABLE_EPOCHS = 0.01, 5

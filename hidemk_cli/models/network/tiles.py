@@ -6,12 +6,18 @@ import numpy as np
 import torch
 
 from hidemk_cli import limits
-from hidemk_cli.models.columns import Columns, has_room
+from hidemk_cli.models.columns import Columns
 from hidemk_cli.models.response import Response
 from hidemk_cli.runtime import in_parallel
 from hidemk_cli.simd import LANES, kernel
 
 PADDING = -1
+
+
+def has_room(device: str, size: int) -> bool:
+    """Whether `size` more bytes would leave half of a GPU's memory for the work itself."""
+    free, total = (0, 0) if device == "cpu" else torch.cuda.mem_get_info()
+    return free - size > total // 2
 
 
 def make_regions(columns: Columns, usable: np.ndarray, size: int) -> np.ndarray:

@@ -3,7 +3,7 @@
 import numpy as np
 from numba import prange
 
-from hidemk_cli.models.kernels.pieces import add_product, aligned, layer, slope
+from hidemk_cli.models.network.kernels.pieces import add_product, aligned, layer, slope
 from hidemk_cli.simd import LANES, kernel, lane_sum, load, splat, store, threaded_kernel
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from hidemk_cli.errors import UsageError
-from hidemk_cli.models.network import Network
+from hidemk_cli.models.network.layers import Network
 from hidemk_cli.runtime import progress, random_stream
 from hidemk_cli.simd import LANES
 

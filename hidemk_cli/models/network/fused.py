@@ -1,4 +1,4 @@
-"""The hierarchy as one threaded CPU operation. `network.plain_hierarchy` is the expression that it replaces."""
+"""The hierarchy as one threaded CPU operation. `layers.plain_hierarchy` is the expression that it replaces."""
 
 import math
 from collections.abc import Callable
@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from hidemk_cli.models.kernels import head, local
-from hidemk_cli.models.kernels.pieces import ACTIVATIONS
+from hidemk_cli.models.network.kernels import head, local
+from hidemk_cli.models.network.kernels.pieces import ACTIVATIONS
 from hidemk_cli.simd import LANES
 
 # Is told, in a backward pass, the sum over samples of the gradient at the first layer's units, and of its square.

@@ -1,8 +1,8 @@
-"""An ensemble of HiDe-MK networks as one torch module: covariates + direct path + hierarchy.
+"""An ensemble of HiDe-MK networks as one torch module: covariates + posterior + hierarchy.
 
 Each variant's M + 1 slots feed one unit, each region's units feed a few channels, and all channels feed a dense layer.
-With a depth of 1 or 0, dense layers of the same width replace the second local layer or both. The direct path is
-solved exactly beforehand, and enters as its linear predictor. Each layer's last input weight is its bias.
+With a depth of 1 or 0, dense layers of the same width replace the second local layer or both. The posterior is
+sampled beforehand, and enters as its linear predictor. Each layer's last input weight is its bias.
 """
 
 import math
@@ -13,8 +13,8 @@ import torch
 
 from hidemk_cli.config import TrainSettings
 from hidemk_cli.limits import require_memory
-from hidemk_cli.models.fused import Dropout, FusedHierarchy, Observer
-from hidemk_cli.models.tiles import Tiles
+from hidemk_cli.models.network.fused import Dropout, FusedHierarchy, Observer
+from hidemk_cli.models.network.tiles import Tiles
 from hidemk_cli.simd import LANES
 
 ACTIVATE: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {

@@ -2,25 +2,27 @@
 
 import numpy as np
 
-from hidemk_cli.models.columns import Columns, Scanning
-from hidemk_cli.models.lasso import MAX_TERMS, Lasso
-from hidemk_cli.models.marginal import Marginal
+from hidemk_cli.arrays import group_sums
+from hidemk_cli.models.baselines.lasso import MAX_TERMS, Lasso
+from hidemk_cli.models.baselines.marginal import Marginal
+from hidemk_cli.models.columns import Columns
 from hidemk_cli.models.response import Response
+from hidemk_cli.runtime import log
 
 STEP = 0.93
 LOWEST = 1.0  # the root mean square z of a null group
 MAX_ENTERED = 1000
 
 
-def entry_times(columns: Columns, response: Response, marginal: Marginal) -> Scanning[np.ndarray]:
+def entry_times(columns: Columns, response: Response, marginal: Marginal) -> np.ndarray:
     """(variants, slots). Each entry time is shared among the group's members by their coefficients."""
-    groups, lasso = columns.groups, Lasso(response, columns.device)
+    groups, lasso = columns.groups, Lasso(response)
     sizes = np.maximum(np.bincount(groups, marginal.usable), 1)
     members = np.split(np.argsort(groups, kind="stable"), np.cumsum(np.bincount(groups))[:-1])
 
     def strengths(linear: np.ndarray) -> np.ndarray:
         squares = np.square(linear / marginal.spread / lasso.noise)
-        return np.sqrt(np.stack([np.bincount(groups, column) for column in squares.T], axis=1) / sizes[:, None])
+        return np.sqrt(group_sums(squares, groups) / sizes[:, None])
 
     strength = strengths(marginal.score)
     times, working = np.zeros(strength.shape), np.zeros(strength.shape, bool)
@@ -49,9 +51,9 @@ def entry_times(columns: Columns, response: Response, marginal: Marginal) -> Sca
         # Between two steps, a group's strength at the first tells when it entered.
         times[entered] = np.clip(before[entered], level + 0.01 * (before[entered] - level * STEP).clip(0), higher)
         if fitting < len(wanted):
+            log.warning("trait %s: the group lasso is full, at %d columns", response.name, MAX_TERMS)
             break
-        strength = strengths((yield lasso.state.residual[None])[0, 0])
+        strength = strengths(columns.scan(lasso.state.residual[None])[0, 0])
     shares = np.zeros(marginal.spread.shape)
     shares[rows, slots] = np.abs(lasso.coefficients) + 1e-9
-    totals = np.stack([np.bincount(groups, column) for column in shares.T], axis=1)
-    return times[groups] * shares / np.maximum(totals[groups], 1e-30)
+    return times[groups] * shares / np.maximum(group_sums(shares, groups)[groups], 1e-30)

@@ -5,21 +5,26 @@ of covariates and families. A coefficient is in units of its term's spread, so t
 """
 
 import numpy as np
-import torch
 
-from hidemk_cli.models.products import float_chunks, on_device
-from hidemk_cli.models.response import Response
-from hidemk_cli.models.scans import combine_rows, scan_rows
+from hidemk_cli.arrays import chance_threshold
+from hidemk_cli.knockoffs.scans import combine_rows, scan_rows
+from hidemk_cli.models.baselines.marginal import Marginal
+from hidemk_cli.models.columns import Columns
+from hidemk_cli.models.response import Quadratic, Response
+from hidemk_cli.runtime import log
 from hidemk_cli.simd import kernel
 
 MAX_TERMS = 8192
 RIDGE = 0.003  # shares an effect evenly among columns that the data cannot tell apart
+NULL_COLUMNS = 1000  # the penalty is raised until about this many pass it by chance
 _TOLERANCE = 2e-3  # in z
+_ROUNDS, _PER_ROUND, _TERMS_AT_ONCE, _SAMPLES_AT_ONCE = 12, 1024, 256, 2048
+_NEAR = 0.93  # columns this close to the penalty join the working set early, which saves passes
 
 
 class Lasso:
-    def __init__(self, response: Response, device: str) -> None:
-        self.response, self.device = response, device
+    def __init__(self, response: Response) -> None:
+        self.response = response
         self.state, self.noise = response.null, response.noise(response.null)
         self.values = np.empty((0, len(response.used)), np.int8)
         self.centres, self.spreads, self.coefficients = np.empty(0), np.empty(0), np.empty(0)
@@ -27,8 +32,7 @@ class Lasso:
         self.penalties = np.empty(0)  # per block, in z
         self._gram = np.empty((0, 0), np.float32)
         self._curvatures = np.empty(0)  # per block, its Gram matrix's largest eigenvalue
-        directions, factors = response.projection
-        self._nuisance = torch.empty((0, len(directions) + len(factors)), device=device)
+        self._null = Quadratic(response)
 
     def __len__(self) -> int:
         return len(self.values)
@@ -65,25 +69,15 @@ class Lasso:
 
     def _products(self, old: int) -> np.ndarray:
         """Of the terms from `old` on with all terms, net of covariates and families."""
-        response, device = self.response, self.device
-        directions, factors = (on_device(part, device) for part in response.projection)
-        weights, families = on_device(response.null.weights, device), torch.from_numpy(response.families).to(device)
-        products = torch.zeros((len(self) - old, len(self)), device=device)
-        along = torch.zeros((len(products), len(directions)), device=device)
-        by_family = torch.zeros((len(factors), len(products)), device=device)
-        for span, part in float_chunks(self.values, self.centres, device):
-            weighted = part[old:] * weights[span]
-            products.addmm_(weighted, part.T)
-            along.addmm_(part[old:], directions[:, span].T)
-            if response.family_variance:
-                by_family.index_put_((families[span],), weighted.T, accumulate=True)
-        self._nuisance = torch.cat([self._nuisance, torch.cat([along, by_family.T * factors], dim=1)])
-        return (products - self._nuisance[old:] @ self._nuisance.T).cpu().numpy()
+        parts = []
+        for rows in np.array_split(self.values[old:], 1 + (len(self) - old) // _TERMS_AT_ONCE):
+            weighted = np.array([self._null.times(row) for row in rows], np.float32)
+            spans = (slice(start, start + _SAMPLES_AT_ONCE) for start in range(0, rows.shape[1], _SAMPLES_AT_ONCE))
+            parts.append(sum(weighted[:, span] @ self.values[:, span].astype(np.float32).T for span in spans))
+        return np.concatenate(parts)
 
     def genetic(self, coefficients: np.ndarray) -> np.ndarray:
-        return combine_rows(
-            self.values, (coefficients / self.spreads).astype(np.float32), self.centres.astype(np.float32)
-        )
+        return combine_rows(self.values, weights := coefficients / self.spreads) - weights @ self.centres
 
     def block_norms(self, values: np.ndarray) -> np.ndarray:
         return np.sqrt(np.add.reduceat(values**2, self.starts[:-1])) if len(values) else values
@@ -97,17 +91,6 @@ class Lasso:
         if not self.response.binary:
             return np.ones(len(self))
         return self._moments(self.values, weights)[1] / self.spreads
-
-    def quadratic(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The likelihood about the present fit: the terms' correlations, their marginal z-scores, and the coefficient
-        that a z of 1 stands for, which is 0 for a term that the covariates explain."""
-        stretch, lengths = (
-            self._stretch(self.response.secant_weights(self.state)),
-            np.sqrt(self._gram.diagonal().clip(1e-3)),
-        )
-        scores = self.gradient() / stretch + self._gram @ (self.coefficients * stretch).astype(np.float32)
-        units = (self._gram.diagonal() > 1e-3) * self.noise / (lengths * stretch)
-        return self._gram / lengths / lengths[:, None], scores / lengths / self.noise, units
 
     def solve(self, *, update_noise: bool = True) -> None:
         """Refits from the present coefficients."""
@@ -145,6 +128,34 @@ class Lasso:
         return 2 * penalties @ self.block_norms(coefficients) + RIDGE * coefficients @ coefficients
 
 
+def lasso_scores(
+    columns: Columns, response: Response, marginal: Marginal, least_penalty: float
+) -> tuple[np.ndarray, float]:
+    """(variants, slots) absolute coefficients as z-scores, and the penalty. Each round adds the columns that break the
+    optimality conditions, and refits."""
+    tests = max(1, int(marginal.usable.sum())) * columns.width
+    penalty = max(least_penalty, chance_threshold(min(NULL_COLUMNS, response.count / 4), tests))
+    lasso, working, linear = Lasso(response), np.empty(0, np.int64), marginal.score
+    for number in range(_ROUNDS):
+        ratios = (np.abs(linear) / marginal.spread / lasso.noise / penalty).ravel()
+        wanted = np.setdiff1d(np.flatnonzero(ratios > _NEAR), working)
+        wanted = wanted[np.argsort(-ratios[wanted], kind="stable")]
+        # One column speaks for a group, and later for each of its slots: a strong effect has very many proxies.
+        keys = columns.groups[wanted // columns.width] * columns.width + wanted % columns.width * (number > 0)
+        wanted = wanted[np.sort(np.unique(keys, return_index=True)[1])][:_PER_ROUND]
+        if not (ratios[wanted] > 1.005).any():
+            break
+        if not len(wanted := wanted[: MAX_TERMS - len(lasso)]):
+            log.warning(
+                "trait %s: the lasso is full, at %d columns; the default method has no limit", response.name, MAX_TERMS
+            )
+            break
+        lasso.add(columns.read(*np.divmod(wanted, columns.width)), np.full(len(wanted), penalty))
+        lasso.solve()
+        working, linear = np.append(working, wanted), columns.scan(lasso.state.residual[None])[0, 0]
+    return np.bincount(working, np.abs(lasso.z), linear.size).reshape(linear.shape), penalty
+
+
 @kernel
 def _descend(
     gram: np.ndarray,
@@ -157,7 +168,7 @@ def _descend(
     tolerance: float,
 ) -> None:
     """Block coordinate descent on the quadratic model, in place. Most sweeps visit only the blocks that are not 0."""
-    pull = gradient / stretch
+    slopes = gradient / stretch
     moved = np.empty(len(coefficients))
     everything = True
     for _ in range(3000):
@@ -168,7 +179,7 @@ def _descend(
                 continue
             curvature, norm = max(curvatures[block], 1e-4) + RIDGE, 0.0
             for term in range(first, last):
-                moved[term] = (curvature - RIDGE) * coefficients[term] + pull[term] * stretch[term]
+                moved[term] = (curvature - RIDGE) * coefficients[term] + slopes[term] * stretch[term]
                 norm += moved[term] ** 2
             shrink = max(0.0, 1 - penalties[block] / max(np.sqrt(norm), 1e-30)) / curvature
             for term in range(first, last):
@@ -177,8 +188,8 @@ def _descend(
                     coefficients[term] = moved[term] * shrink
                     largest = max(largest, abs(change))
                     row = gram[term]
-                    for other in range(len(pull)):
-                        pull[other] -= change * row[other]
+                    for other in range(len(slopes)):
+                        slopes[other] -= change * row[other]
         if everything and largest < tolerance:
             break
         everything = largest < tolerance

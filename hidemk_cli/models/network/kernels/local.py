@@ -7,7 +7,7 @@ never stored: the backward pass computes it again. Channels are (members, tiles,
 import numpy as np
 from numba import prange
 
-from hidemk_cli.models.kernels.pieces import activate, aligned, layer, slope
+from hidemk_cli.models.network.kernels.pieces import activate, aligned, layer, slope
 from hidemk_cli.simd import LANES, PARTIAL, add_dot, inline, kernel, load, splat, store, threaded_kernel
 
 

@@ -1,0 +1,1 @@
+"""The lasso, the group lasso and marginal tests."""

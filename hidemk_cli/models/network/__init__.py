@@ -1,0 +1,1 @@
+"""HiDe-MK: the hierarchy, its kernels, its training and the published recipes."""

@@ -1,0 +1,155 @@
+"""Markov chains over the whole genome. Each keeps one residual, and visits the regions in turn.
+
+A region is two chunks, paired one way in even passes and the other way in odd ones, so an effect can cross any border.
+"""
+
+from dataclasses import dataclass
+from functools import cache, partial
+
+import numpy as np
+
+from hidemk_cli.arrays import group_sums
+from hidemk_cli.config import TrainSettings
+from hidemk_cli.models.baselines.marginal import Marginal
+from hidemk_cli.models.columns import Columns
+from hidemk_cli.models.posterior.ld import Chunks
+from hidemk_cli.models.posterior.regions import Design, Region
+from hidemk_cli.models.posterior.sampler import VARIANCES, Effects, Prior, sample_effects
+from hidemk_cli.models.posterior.screens import Screens
+from hidemk_cli.models.posterior.terms import KIND_SHARES, Terms
+from hidemk_cli.models.response import Quadratic, Response
+from hidemk_cli.runtime import in_parallel, log, random_stream
+
+CHAINS, SWEEPS = 2, 8
+FIRST_PASSES, PASSES_AFTER_SCREEN, KEPT_PASSES, MOST_EXTENSIONS = 4, 2, 16, 2
+RATE_SHAPE = 0.5  # the additive effects of each variance that are expected before the trait is seen
+LD_ERROR = 3.0  # in chi-square, for a change of up to about 10
+DISAGREEMENT = 2.0  # between the chains' scores of a group's slot, beyond a quarter of the score, in z
+
+
+@dataclass(frozen=True)
+class Posterior:
+    terms: Terms
+    inclusion: np.ndarray  # for each term, the expected number of effects on it
+    coefficients: np.ndarray  # its expected coefficient
+    sizes: np.ndarray  # its expected absolute effect, in z
+    genetic: np.ndarray  # the expected sum of all effects, for each sample
+    noise: float
+    counts: np.ndarray  # (kinds, variances): the expected number of effects
+
+
+class Chain:
+    def __init__(self, response: Response, rng: np.random.Generator) -> None:
+        self.response, self.rng, self.passes = response, rng, 0
+        self.effects = Effects(np.empty(0, np.int64), np.empty(0), np.empty(0, np.int64))  # sizes are coefficients
+        self.counts, self.noise = np.zeros((len(KIND_SHARES), len(VARIANCES))), response.noise(response.null)
+        self.genetic = np.zeros(len(response.used))
+
+    def restart_means(self, design: Design) -> None:
+        self.totals, self.visits = np.zeros((3, len(design.terms)), np.float32), np.zeros(len(design.terms), np.float32)
+        self.history: list[tuple[float, np.ndarray]] = []
+        self.genetic_total = np.zeros(len(self.genetic))
+
+    def scores(self, terms: Terms) -> np.ndarray:
+        return terms.credit(self.totals[2] / self.visits).sum(axis=0)
+
+    def run(self, design: Design, passes: int, only: np.ndarray | None) -> None:
+        """`only` marks the chunks to visit."""
+        residual = design.likelihood.score - design.likelihood.times(self.genetic)
+        for _ in range(passes):
+            self.passes += 1
+            for first in range(-(self.passes % 2), len(design.chunks), 2):
+                chunks = range(max(first, 0), min(first + 2, len(design.chunks)))
+                if only is None or only[chunks].any():
+                    self._visit(design, design.region(chunks), residual)
+            if not self.response.binary:
+                deviance = self.response.null.deviance - self.genetic @ (design.likelihood.score + residual)
+                least = 0.02 * self.response.null.deviance
+                self.noise = np.sqrt(max(deviance, least) / self.rng.chisquare(self.response.freedom))
+            self.history.append((self.noise, self.counts.copy()))
+            self.genetic_total += self.genetic
+
+    def _visit(self, design: Design, region: Region, residual: np.ndarray) -> None:
+        places, stored = design.places(self.effects.terms), cache(design.chunks.stored)
+        inside, units = (places >= region.start) & (places < region.stop), self.noise / region.lengths
+        terms, z = region.local(self.effects.terms[inside]), region.z_scores(residual / self.noise, stored)
+        before = Effects(terms, self.effects.sizes[inside] / units[terms], self.effects.variances[inside])
+        share = (region.stop - region.start) / len(design.chunks.order)
+        empties = 1 + share * np.bincount(self.effects.variances[~inside], minlength=len(VARIANCES))
+        statistics = region.statistics(z)
+        # The averaged LD is checked against the change that it foretold. If it was wrong, the visit is made without it.
+        for limits in (statistics.limits, 0 * statistics.limits):
+            statistics = statistics._replace(z=z.copy(), limits=limits)
+            prior = Prior(RATE_SHAPE * KIND_SHARES, self.counts.copy(), empties)
+            exact_row = partial(region.exact_row, stored=stored)
+            after, means = sample_effects(statistics, before, prior, SWEEPS, exact_row, self.rng)
+            moved, steps = np.append(terms, after.terms), np.append(-before.sizes, after.sizes)
+            change = region.combined(moved, steps * units[moved], stored)
+            taken = design.likelihood.times(change)
+            foretold, found = steps @ (z - statistics.z)[moved], change @ taken / self.noise**2
+            if abs(found - foretold) < LD_ERROR * (1 + foretold / 10):
+                break
+        means[1] *= units
+        real = region.numbers >= 0
+        self.totals[:, region.numbers[real]] += (means * (units > 0))[:, real]
+        self.visits[region.numbers[real]] += 1
+        after = Effects(region.numbers[after.terms], after.sizes * units[after.terms], after.variances)
+        self.effects = Effects(*(np.append(old[~inside], new) for old, new in zip(self.effects, after)))
+        self.counts, self.genetic = prior.counts, self.genetic + change
+        residual -= taken
+
+
+def fit_posterior(
+    columns: Columns, response: Response, marginal: Marginal, settings: TrainSettings, seed: int
+) -> Posterior:
+    terms, chunks = Terms(columns, response, marginal), Chunks(columns, response)
+    lengths = np.where(terms.alone, np.sqrt(marginal.information) * columns.scale, np.inf)
+    design, screens = Design(terms, chunks, Quadratic(response), lengths), Screens(terms, settings.pair_variants)
+    chains = [Chain(response, random_stream(seed, "posterior", columns.draw, number)) for number in range(CHAINS)]
+
+    def advance(passes: int, only: np.ndarray | None = None) -> np.ndarray:
+        """Gives the mean genetic effect."""
+        for chain in chains if only is None else ():
+            chain.restart_means(design)
+        list(in_parallel(lambda chain: chain.run(design, passes, only), chains, min(CHAINS, columns.threads)))
+        return np.mean([chain.genetic_total / len(chain.history) for chain in chains], axis=0)
+
+    def approximated(genetic: np.ndarray) -> Design:
+        """A binary trait's likelihood is expanded again, about this genetic effect."""
+        if not response.binary:
+            return design
+        likelihood = Quadratic(response, genetic)
+        linear, square = columns.scan(likelihood.weights[None])[:, 0]
+        spread = np.sqrt(np.maximum(square - linear.astype(float) ** 2 / likelihood.weights.sum(), 1e-9))
+        return Design(
+            terms, chunks, likelihood, lengths * spread / np.where(terms.alone, marginal.spread, 1), homes=design.homes
+        )
+
+    genetic, more = advance(FIRST_PASSES), True
+    while more:
+        design = approximated(genetic)
+        present = np.mean([chain.genetic for chain in chains], axis=0)
+        residual = design.likelihood.score - design.likelihood.times(present)
+        scores = np.mean([chain.scores(terms) for chain in chains], axis=0)
+        more = screens.admit(residual / chains[0].noise, design.likelihood.weights, scores)
+        design.homes = chunks.place[[term.factors[0][0] for term in terms.further]]
+        if more:  # the additive effects that stood in for a strong new term would be slow to give way
+            chains = [Chain(response, chain.rng) for chain in chains]
+        genetic = advance(FIRST_PASSES if more else PASSES_AFTER_SCREEN)
+    design = approximated(genetic)
+
+    genetic = advance(KEPT_PASSES)
+    for extension in range(MOST_EXTENSIONS + 1):
+        scores = np.array([group_sums(chain.scores(terms), columns.groups) for chain in chains])
+        unsettled = np.flatnonzero((np.ptp(scores, axis=0) > DISAGREEMENT + scores.mean(axis=0) / 4).any(axis=1))
+        if not len(unsettled) or extension == MOST_EXTENSIONS:
+            break
+        places = chunks.place[np.isin(columns.groups, unsettled)]
+        only = np.bincount(np.searchsorted(chunks.bounds, places, "right") - 1, minlength=len(chunks)) > 0
+        log.debug("trait %s: the chains disagree in %d of %d chunks, and run on", response.name, only.sum(), len(only))
+        genetic = advance(KEPT_PASSES, only)
+    if len(unsettled):
+        log.info("trait %s: the chains still disagree on %d groups", response.name, len(unsettled))
+    noises, counts = zip(*(entry for chain in chains for entry in chain.history))
+    inclusion, coefficients, sizes = np.mean([chain.totals / chain.visits for chain in chains], axis=0)
+    return Posterior(terms, inclusion, coefficients, sizes, genetic, float(np.mean(noises)), np.mean(counts, axis=0))
