@@ -15,7 +15,7 @@ from hidemk_cli.runtime import in_parallel
 from hidemk_cli.simd import count_bits, kernel
 
 # The least relationships of: duplicates or identical twins; relatives; an FID that is a family, on average.
-IDENTICAL, RELATED, RELATED_BY_FID = 0.75, 0.25, 0.1
+IDENTICAL, RELATED, RELATED_BY_FID = 0.85, 0.25, 0.1
 _NOISE_SDS = 5  # on few markers, unrelated samples reach 0.25 by chance, so the cut rises
 _FEATURES = 1024
 _SKETCH_WORDS = 8

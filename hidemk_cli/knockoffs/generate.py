@@ -1,6 +1,6 @@
 """Writes a knockoffs folder, whole or a shard at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
@@ -117,9 +117,10 @@ def write_knockoffs(
     prepare_only: bool = False,
     force: bool = False,
     cohort_of: Path | None = None,
+    check: Callable[[store.Knockoffs], None] = lambda _: None,
 ) -> None:
     """`prepare_only` stops after the work that all shards share. `cohort_of` is a prepared folder of the same inputs
-    and settings but for its groups."""
+    and settings but for its groups. `check` sees the prepared folder, before any copy is drawn."""
     index, count = parse_shard(shard or "1/1")
     samples, expected = int(source.cohort.kept.sum()), source.cohort.genotypes.variant_count
     each = memory_per_thread(samples, settings, expected)
@@ -133,12 +134,11 @@ def write_knockoffs(
         # One BLAS thread each: the blocks are the parallel work, and sums then add up alike on any thread count.
         with threadpool_limits(1, "blas"):
             with workspace.turn():
-                if workspace.finished:
-                    return
                 if not workspace.has(store.PLAN):
                     lender = store.Knockoffs(Folder(cohort_of)) if cohort_of else None
                     prepare(workspace, source, settings, general.seed, threads, lender)
-            if prepare_only:
+            check(store.Knockoffs(workspace))
+            if prepare_only or workspace.finished:
                 return
             _draw_share(workspace, settings, index, count, general.seed, threads)
         with workspace.turn():

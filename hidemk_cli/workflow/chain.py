@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, replace
-from functools import partial
 from pathlib import Path
 
-from hidemk_cli.artifacts import Folder, Workspace, digest
+from hidemk_cli.artifacts import Workspace, digest
 from hidemk_cli.config import (
     CovariateInputs,
     General,
@@ -79,15 +78,23 @@ class Chain:
 
     def draw(self, *, shard: str | None = None, prepare_only: bool = False) -> None:
         """The first layer prepares the cohort for all."""
-        general, first = self.options[General], self.out / self.layout.knockoffs(0)
-        write = partial(generate.write_knockoffs, general=general, shard=shard, force=self.force)
-        write(self.sources[0], first, self.settings[0], prepare_only=True)
-        if self.options[TrainSettings].families == "auto":
-            study.refuse_batches(self._kept_traits, Knockoffs(Folder(first)))
+        first = self.out / self.layout.knockoffs(0)
         for layer, (source, settings) in enumerate(zip(self.sources, self.settings)):
-            if layer or not prepare_only:
-                out = self.out / self.layout.knockoffs(layer)
-                write(source, out, settings, prepare_only=prepare_only, cohort_of=first if layer else None)
+            generate.write_knockoffs(
+                source,
+                self.out / self.layout.knockoffs(layer),
+                settings,
+                self.options[General],
+                shard=shard,
+                prepare_only=prepare_only,
+                force=self.force,
+                cohort_of=first if layer else None,
+                check=self._refuse_batches,
+            )
+
+    def _refuse_batches(self, knockoffs: Knockoffs) -> None:
+        if self.options[TrainSettings].families == "auto":
+            study.refuse_batches(self._kept_traits, knockoffs)
 
     def run(self) -> None:
         """Reports follow the manifest and stay out of it, so that they can be deleted, added or written again."""

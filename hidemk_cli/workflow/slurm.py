@@ -18,6 +18,7 @@ from hidemk_cli.artifacts import Workspace, digest
 from hidemk_cli.config import General, SlurmSettings, TrainSettings
 from hidemk_cli.errors import HidemkError, UsageError
 from hidemk_cli.knockoffs import generate, store
+from hidemk_cli.models.posterior.chains import CHAINS
 from hidemk_cli.models.training import memory_needed
 from hidemk_cli.runtime import log
 from hidemk_cli.workflow.chain import Chain
@@ -25,7 +26,7 @@ from hidemk_cli.workflow.chain import Chain
 DEFAULT_CPUS = 2
 GENOTYPES_PER_SHARD = 1e10
 # CPU seconds for each genotype: about five times what the benchmark measures, since a job that runs out is lost time.
-_SECONDS = {"prepare": 1e-7, "shards": 2e-7, "finish": 1e-7}
+_SECONDS = {"prepare": 1e-7, "shards": 2e-7, "finish": 7e-7}
 _SECONDS_PER_NETWORK_EPOCH = 1e-8
 
 
@@ -150,6 +151,7 @@ def _resources(chain: Chain, step: str, shards: int, cpus: int) -> tuple[str, st
     else:
         searched = len(train.l1) * train.folds * train.epochs * train.for_comparison
         seconds *= (_SECONDS[step] + searched * _SECONDS_PER_NETWORK_EPOCH) * knockoffs.draws * len(chain.traits)
+        cpus = cpus if train.for_comparison else min(cpus, CHAINS)
         memory = max(memory, memory_needed(samples, variants, knockoffs.copies, train))
     return f"{math.ceil(1.5 * memory / 2**20) + 500}M", str(20 + math.ceil(seconds / cpus / 60))
 

@@ -67,9 +67,7 @@ def fit_hierarchy(
         total, kept = total + ensemble.scores, kept + len(part) * (gain > LEAST_GAIN)
         best = (gain, ensemble.stored) if best is None or gain > best[0] else best
     assert best is not None
-    log.info(
-        "trait %s: the network was tried on %d regions, and predicts better on %d", response.name, len(regions), kept
-    )
+    log.info("trait %s: the network is kept in %d of the %d region(s) tried", response.name, kept, len(regions))
     return Ensemble(total, best[1])
 
 
