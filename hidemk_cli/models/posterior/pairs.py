@@ -4,6 +4,7 @@ import numpy as np
 
 from hidemk_cli.arrays import chance_threshold, root_deviance
 from hidemk_cli.knockoffs.scans import quick_scan, scan_rows
+from hidemk_cli.limits import require_memory
 from hidemk_cli.models.effects import Effect
 from hidemk_cli.models.posterior.terms import THIRD_FACTOR, Column, Term, Terms
 from hidemk_cli.runtime import in_parallel, log, random_stream
@@ -72,11 +73,8 @@ class PairScreen:
 
     def _partners(self, variances: np.ndarray) -> list[tuple[Column, ...]]:
         """A column whose genotypes differ in variance interacts with something, and one pass tries every partner."""
-        columns, (rows, slots) = (
-            self.columns,
-            np.nonzero(variances > chance_threshold(CHANCE_VARIANCES, self.terms.tests)),
-        )
-        order = np.argsort(-variances[rows, slots], kind="stable")
+        rows, slots = np.nonzero(variances > chance_threshold(CHANCE_VARIANCES, self.terms.tests))
+        columns, order = self.columns, np.argsort(-variances[rows, slots], kind="stable")
         pairs: list[tuple[Column, ...]] = []
         for index in order[np.unique(columns.groups[rows[order]], return_index=True)[1]]:
             column = int(rows[index]), int(slots[index])
@@ -109,6 +107,8 @@ class PairScreen:
     def _scan(self, rows: np.ndarray) -> list[tuple[Column, ...]]:
         """All products of the rows' sums over slots; then the best two columns of each two groups that stand out."""
         columns, width, groups = self.columns, self.columns.width, self.columns.groups[rows]
+        needed = 2 * len(rows) * len(self.weights) + 20 * len(rows) ** 2
+        require_memory(needed, f"scanning all pairs of {len(rows):,} variants (--pair-variants 0 seeks none)")
         parts = (
             columns.read_all(part).sum(axis=1, dtype=np.int16) for part in np.array_split(rows, 1 + len(rows) // 32)
         )
