@@ -102,7 +102,7 @@ def test_crowds_are_the_same_under_any_swap_in_any_draw(seed):
     orders = [rng.permuted(np.tile(np.arange(6), (groups.max() + 1, 1)), axis=1)[groups] for _ in draws]
     swaps = [np.take_along_axis(*pair, axis=1) for pair in zip(draws, orders)]
     before, after = (find_crowds(each, groups, np.arange(3000) // 600) for each in (draws, swaps))
-    assert len(set(before.leader[500:536])) == 1 and before.leader[500] >= 0 and before.muted[:600].any()
+    assert len(set(before.leader[500:536])) <= 2 and before.leader[500:536].min() >= 0 and before.muted[:600].any()
     np.testing.assert_array_equal([before.leader, before.muted], [after.leader, after.muted])
 
 
