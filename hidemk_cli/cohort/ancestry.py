@@ -4,6 +4,8 @@ Pruning throws away some of what the variants tell of ancestry, and that part wo
 So each component is sharpened: each locus's unpruned variants predict what the other loci say, and the sum is used.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 import polars as pl
 
@@ -15,8 +17,17 @@ from hidemk_cli.runtime import in_parallel
 MAX_COMPONENTS = 200
 MAX_LOCAL_SHARE = 0.6  # of a component's variance within stretches, in one chromosome or two loci side by side
 _SPARE, _KRYLOV_STEPS = 14, 6
+RUNNERS_UP = 10
 _STRETCH_MARKERS = 1024
 _LOCUS_VARIANTS, _RIDGE = 512, 0.01
+
+
+class Axes(NamedTuple):
+    loadings: np.ndarray  # (markers, k)
+    # A weak component is a noisy measure of ancestry. What it misses adds to the variance of a null variant's z-score:
+    # its leftover times the share of the trait that it explains.
+    leftovers: np.ndarray
+    runners_up: np.ndarray  # the loadings of the next components, which may hold ancestry too faint to stand out
 
 
 def component_count(spec: str) -> int | None:
@@ -54,37 +65,43 @@ def _stretches(markers: Markers) -> tuple[list[slice], np.ndarray]:
     return stretches, np.array(touching[:-1], bool)
 
 
-def _noise_edge(spectrum: np.ndarray, samples: int) -> float:
-    """What the largest eigenvalue of a sample seldom passes, given the true ones: the edge of the Marchenko-Pastur law,
-    and two of Tracy and Widom's units (El Karoui 2007)."""
-    points = spectrum.max() * (1 + np.geomspace(1e-3, 1e3, 200))
+def _spikes(spectrum: np.ndarray, samples: int) -> tuple[float, np.ndarray]:
+    """Given the true eigenvalues of noise: what a sample's largest seldom passes, which is the edge of the
+    Marchenko-Pastur law and two of Tracy and Widom's units (El Karoui 2007); and a table of larger eigenvalues, each
+    with the leftover of its component (Paul 2007)."""
+    points = spectrum.max() * (1 + np.geomspace(1e-3, 1e3, 400))
     ratios = spectrum / (points[:, None] - spectrum)
     edges = points * (1 + ratios.sum(axis=1) / samples)
     best = edges.argmin()
-    return edges[best] + 2 * points[best] * np.cbrt(1 + (ratios[best] ** 3).sum() / samples) / samples ** (2 / 3)
+    edge = edges[best] + 2 * points[best] * np.cbrt(1 + (ratios[best] ** 3).sum() / samples) / samples ** (2 / 3)
+    strength, blur = points[best + 1 :] / spectrum.mean() - 1, (ratios[best + 1 :] ** 2).sum(axis=1) / samples
+    reliability = (1 - blur) / (1 + 1 / strength)
+    return edge, np.array([edges[best + 1 :], (1 / strength + blur - 1) / reliability + 1])
 
 
-def principal_axes(markers: Markers, most: int, rng: np.random.Generator, *, test: bool) -> np.ndarray:
-    """Loadings (markers, k). A component that one stretch makes is passed over and, with `test`, one that LD and
-    chance could make."""
+def principal_axes(markers: Markers, most: int, rng: np.random.Generator, *, test: bool) -> Axes:
+    """A component that one stretch makes is passed over and, with `test`, one that LD and chance could make."""
     if not most or markers.locus_count < 2:
-        return np.empty((len(markers), 0), np.float32)
+        none = np.empty((len(markers), 0), np.float32)
+        return Axes(none, np.empty(0), none)
     variances, axes = _leading(markers, min(len(markers), markers.samples - 1, most + _SPARE), rng)
     stretches, touching = _stretches(markers)
     blocks = [markers[rows].correlations() for rows in stretches]
     within = np.stack([(axes[rows] * (block @ axes[rows])).sum(axis=0) for rows, block in zip(stretches, blocks)])
     heaviest = np.vstack([within, (within[1:] + within[:-1])[touching]]).max(axis=0)
     spread_out = (heaviest < MAX_LOCAL_SHARE * within.sum(axis=0)) & (variances > 1e-6)
-    chosen = spread_out & (not test)
-    while test and chosen.sum() < most:
+    clear = np.zeros(len(variances), bool)
+    while True:
         # Strong components make correlations within stretches too, behind which weaker ones would hide.
-        taken = axes[:, chosen] * np.sqrt(variances[chosen])
+        taken = axes[:, clear] * np.sqrt(variances[clear])
         parts = (np.linalg.eigvalsh(block - taken[rows] @ taken[rows].T) for rows, block in zip(stretches, blocks))
-        edge = _noise_edge(np.concatenate(list(parts)).clip(1e-6), markers.samples)
-        if not (new := spread_out & ~chosen & (variances > edge)).any():
+        edge, table = _spikes(np.concatenate(list(parts)).clip(1e-6), markers.samples)
+        clear |= (new := spread_out & ~clear & (variances > edge))
+        if not new.any() or clear.sum() >= most:
             break
-        chosen |= new
-    return axes[:, chosen][:, :most]
+    chosen = np.flatnonzero(clear if test else spread_out)[:most]
+    others = np.flatnonzero(spread_out & ~clear & test)[:RUNNERS_UP]
+    return Axes(axes[:, chosen], (np.interp(variances, *table) * clear)[chosen], axes[:, others])
 
 
 def sharpened(axes: np.ndarray, markers: Markers, staged: Staged, panel: pl.DataFrame, threads: int) -> np.ndarray:
@@ -92,7 +109,7 @@ def sharpened(axes: np.ndarray, markers: Markers, staged: Staged, panel: pl.Data
     samples = markers.samples
     if not axes.shape[1]:
         return np.empty((samples, 0))
-    scores = np.concatenate([tile.T @ axes for _, tile in markers.tiles()])
+    scores = markers.scores(axes)
     most = max(1, min(_LOCUS_VARIANTS, samples // 20))
 
     def predict(locus: pl.DataFrame) -> np.ndarray:

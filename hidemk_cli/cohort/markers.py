@@ -69,6 +69,10 @@ class Markers:
             part = frozen(self.packed[:, :, start // LANES : (start + size) // LANES])
             yield slice(start, stop), _looked_up(part, self._standardized_calls, stop - start)
 
+    def scores(self, loadings: np.ndarray) -> np.ndarray:
+        """(markers, k) to (samples, k)."""
+        return np.concatenate([tile.T @ loadings for _, tile in self.tiles()])
+
     def correlations(self) -> np.ndarray:
         complete = with_commonest_calls(self.packed, self.samples)
         return correlations(complete, complete, self.samples)

@@ -13,7 +13,7 @@ from hidemk_cli.cohort.packing import mean_and_sd, unpack
 from hidemk_cli.cohort.relatives import Kinship, families_from_fid
 from hidemk_cli.cohort.sex import FEMALE, MALE, NAMED, resolve_sex
 from hidemk_cli.cohort.staging import Staged, stage
-from hidemk_cli.cohort.structure import Structure, find_structure
+from hidemk_cli.cohort.structure import COMPONENT, Structure, find_structure
 from hidemk_cli.config import KnockoffSettings
 from hidemk_cli.errors import InputError
 from hidemk_cli.inputs.calls import DOSAGE_SCALE, VARIANT_COLUMNS
@@ -58,7 +58,7 @@ def prepare_cohort(
     autosomal = staged.panel.filter(~pl.col("CONTIG").is_in([*sexes.linked, *sexes.unclear, *NAMED]))
     structure = find_structure(staged, autosomal, fid, settings, seed, threads)
     components = structure.components
-    covariates = _joined(covariates, [f"hidemk_PC{index + 1}" for index in range(components.shape[1])], components)
+    covariates = _joined(covariates, [f"{COMPONENT}{index + 1}" for index in range(components.shape[1])], components)
     families, origin = _families(structure, fid, files.families is not None)
 
     fill_staged(staged, sex, covariates.values, seed, threads)
@@ -69,6 +69,7 @@ def prepare_cohort(
     pedigree = [each.filter(files.kept) for each in genotypes.pedigree_traits if each.name not in store.SAMPLE_COLUMNS]
     workspace.save_table(store.SAMPLES, samples.select(store.SAMPLE_COLUMNS).with_columns(pedigree))
     workspace.save_array(store.COVARIATES, covariates.values)
+    workspace.save_array(store.RUNNERS_UP, structure.runners_up.astype(np.float32))
     workspace.save_array(store.KINSHIP, (structure.kinship or Kinship.unrelated(len(samples))).as_array())
 
     counts = {

@@ -6,10 +6,10 @@ import numpy as np
 
 from hidemk_cli.artifacts import Folder
 
-SAMPLES, COVARIATES, KINSHIP = "samples.tsv", "covariates.npy", "kinship.npy"
+SAMPLES, COVARIATES, KINSHIP, RUNNERS_UP = "samples.tsv", "covariates.npy", "kinship.npy", "runners-up.npy"
 SAMPLE_COLUMNS = ("FID", "IID", "SEX", "FAMILY")  # any further column is a trait from the .fam or .psam
 PIECE_VARIANTS = 1024
-PATTERNS = (SAMPLES, COVARIATES, KINSHIP, f"originals/{'[0-9]' * 6}.npy")
+PATTERNS = (SAMPLES, COVARIATES, KINSHIP, RUNNERS_UP, f"originals/{'[0-9]' * 6}.npy")
 
 
 def originals_name(piece: int) -> str:

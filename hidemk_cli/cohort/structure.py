@@ -13,6 +13,7 @@ from hidemk_cli.cohort.staging import Staged
 from hidemk_cli.config import KnockoffSettings
 from hidemk_cli.runtime import log, random_stream
 
+COMPONENT = "hidemk_PC"  # starts the name of each as a covariate
 # Large families make components too. Past this many, a component must also stand out among unrelated samples.
 SHARED_COMPONENTS = 10
 DENSITY_BINS, LEAST_CELL, _PLOTTED_COMPONENTS = 24, 5, 6
@@ -25,6 +26,7 @@ _ADVICE = {
 @dataclass(frozen=True)
 class Structure:
     components: np.ndarray  # (samples, k)
+    runners_up: np.ndarray  # (samples, k): the next components, each with its eigenvalue as its variance
     kinship: Kinship | None  # None where it was not looked for
     families: np.ndarray | None  # likewise
     summary: dict[str, Any]
@@ -44,29 +46,30 @@ def find_structure(
     """`autosomal` are the rows of the panel to use."""
     wanted, search = ancestry.component_count(settings.pcs), settings.families != "none"
     if wanted == 0 and not search:
-        return Structure(np.empty((staged.samples, 0)), None, None, {"markers": 0, "loci": 0, "unchecked": []})
+        none = np.empty((staged.samples, 0))
+        return Structure(none, none, None, None, {"markers": 0, "loci": 0, "unchecked": []})
     panel = placed(staged, autosomal)
     markers = prune(staged, panel, threads)
 
-    def along(axes: np.ndarray) -> tuple[np.ndarray, Kinship | None, np.ndarray | None]:
-        components = ancestry.sharpened(axes, markers, staged, panel, threads)
+    def along(axes: ancestry.Axes) -> tuple[np.ndarray, Kinship | None, np.ndarray | None]:
+        components = ancestry.sharpened(axes.loadings, markers, staged, panel, threads)
         if not (search and markers.span_the_genome):
             return components, None, None
         return components, *find_relatives(markers, components, fid, random_stream(seed, "relatives"), threads)
 
     rng, most = random_stream(seed, "components"), wanted or SHARED_COMPONENTS
     axes = ancestry.principal_axes(markers, most, rng, test=not wanted)
-    components, kinship, families = along(axes)
+    (components, kinship, families), used = along(axes), axes
     components = components[:, :wanted]  # even with none as covariates, a population is not taken for a family
-    if wanted is None and axes.shape[1] == most:
+    if wanted is None and len(axes.leftovers) == most:
         unrelated = (
             markers if kinship is None or families is None else markers.of_samples(_one_of_each(kinship, families))
         )
-        while axes.shape[1] == most < ancestry.MAX_COMPONENTS:
+        while len(axes.leftovers) == most < ancestry.MAX_COMPONENTS:
             most = min(4 * most, ancestry.MAX_COMPONENTS)
             axes = ancestry.principal_axes(unrelated, most, rng, test=True)
-        if axes.shape[1] > SHARED_COMPONENTS:
-            components, kinship, families = along(axes)
+        if len(axes.leftovers) > SHARED_COMPONENTS:
+            (components, kinship, families), used = along(axes), axes
 
     count = components.shape[1]
     log.info("principal components: %d, from %d pruned variants in %d loci", count, len(markers), markers.locus_count)
@@ -78,12 +81,14 @@ def find_structure(
     unchecked = [name for name in asked if asked[name] and not markers.span_the_genome]
     if unchecked:
         log.warning("%s", unchecked_advice(unchecked))
-    summary = {"markers": len(markers), "loci": markers.locus_count, "unchecked": unchecked}
+    summary: dict[str, Any] = {"markers": len(markers), "loci": markers.locus_count, "unchecked": unchecked}
+    summary["leftovers"] = {f"{COMPONENT}{at + 1}": round(float(used.leftovers[at]), 3) for at in range(count)}
     if kinship:
         twins = np.bincount(kinship.twin)
         summary |= {"related": int((kinship.relationship > 0).sum()), "identical": int(twins[twins > 1].sum())}
         log.info("from the genotypes: %(related)d samples have relatives, %(identical)d a duplicate or twin", summary)
-    return Structure(components, kinship, families, summary | {"densities": densities(components)})
+    runners_up = markers.scores(used.runners_up).round(3) if markers.span_the_genome else components[:, :0]
+    return Structure(components, runners_up, kinship, families, summary | {"densities": densities(components)})
 
 
 def _one_of_each(kinship: Kinship, families: np.ndarray) -> np.ndarray:

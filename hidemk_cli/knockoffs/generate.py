@@ -151,7 +151,8 @@ def write_knockoffs(
             if not workspace.finished:
                 workspace.delete(("shards/[0-9]*-of-[0-9]*.json",))
                 workspace.finish({})
-                log.info("%s: %d copies of each variant are drawn", out, settings.copies)
+                draws = store.Knockoffs(workspace).draws
+                log.info("%s: %d draw(s) of %d copies of each variant are finished", out, draws, settings.copies)
 
 
 def _draw_share(
@@ -174,29 +175,30 @@ def _draw_share(
             other for other in (block - 1, block + 1) if 0 <= other < len(blocks) and contigs[other] == contigs[block]
         ]
 
-    def draw_one(task: tuple[int, int]) -> None:
-        draw, block = task
-        near = [
+    def as_drawn(block: int, draw: int) -> list[Block]:
+        return [
             Block(knockoffs.originals(b), groups[blocks[b]], knockoffs.drawn(draw, b) if odd[block] else None)
             for b in beside(block)
         ]
+
+    def lacking(block: int) -> list[int]:
+        return [draw for draw in range(knockoffs.draws) if not workspace.has(store.copies_name(draw, block))]
+
+    def draw_all(block: int) -> None:
+        draws = sorted({0, *lacking(block)})  # the first fits the models
+        given = ((as_drawn(block, draw), random_stream(seed, "copies", draw, block)) for draw in draws)
         own = Block(knockoffs.originals(block), groups[blocks[block]])
         strata = sex if linked[int(blocks[block][0])] else None
-        drawn = draw_block(own, near, samples, strata, settings, random_stream(seed, "copies", draw, block))
-        workspace.save_array(store.copies_name(draw, block), drawn)
-        log.debug("draw %d: block %d of %d is written", draw + 1, block + 1, len(blocks))
+        for draw, drawn in zip(draws, draw_block(own, given, samples, strata, settings)):
+            if not workspace.has(name := store.copies_name(draw, block)):
+                workspace.save_array(name, drawn)
+        log.debug("block %d of %d is written", block + 1, len(blocks))
 
     share = range(len(blocks) * (index - 1) // count, len(blocks) * index // count)
     needed = sorted({*share, *(other for block in share if odd[block] for other in beside(block))})
-    tasks = [
-        (draw, block)
-        for draw in range(knockoffs.draws)
-        for block in needed
-        if not workspace.has(store.copies_name(draw, block))
-    ]
-    rows = sum(len(blocks[block]) for _, block in tasks) * knockoffs.copies
+    rows = sum(len(blocks[block]) * len(lacking(block)) for block in needed) * knockoffs.copies
     limits.require_disk(rows * bytes_per_row(knockoffs.sample_count, settings), workspace.path)
     for parity, label in ((False, "copies, even blocks"), (True, "copies, odd blocks")):
-        turn = [task for task in tasks if odd[task[1]] == parity]
-        for _ in progress(in_parallel(draw_one, turn, threads), label, len(turn)):
+        turn = [block for block in needed if odd[block] == parity and lacking(block)]
+        for _ in progress(in_parallel(draw_all, turn, threads), label, len(turn)):
             pass

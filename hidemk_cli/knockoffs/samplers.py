@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
 from hidemk_cli.cohort import genotype_model
+from hidemk_cli.cohort.genotype_model import GenotypeModel
 from hidemk_cli.cohort.packing import UNCALLED, pack, pad, unpack
 from hidemk_cli.cohort.relatives import Kinship
 from hidemk_cli.inputs.calls import DOSAGE_SCALE
@@ -31,9 +32,9 @@ class Samples:
         return genotype_model.standardized_rows(self.covariates)
 
 
-# From a variant's stored original, the int8 predictors of its neighbours outside its group, and the predictors and
-# stored copies of the group's earlier members, to its copies as int8 (copies, samples).
-DrawMember = Callable[[np.ndarray, np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+# From a variant's model, its stored original, the int8 predictors of its neighbours outside its group, and the stored
+# copies of the group's earlier members, to its copies as int8 (copies, samples).
+DrawMember = Callable[[Any, np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
 
 class Sampler(Protocol):
@@ -45,6 +46,9 @@ class Sampler(Protocol):
 
     def calls(self, stored: np.ndarray) -> np.ndarray:
         """Packed calls."""
+
+    def fit(self, original: np.ndarray, outside: np.ndarray, earlier: np.ndarray, samples: Samples) -> Any:
+        """A variant's model, given the predictors outside its group and those of the group's earlier members."""
 
     def for_group(self, samples: Samples, copies: int, rng: np.random.Generator) -> DrawMember:
         """Draws the members of one group, in turn."""
@@ -61,15 +65,18 @@ class GenotypeSampler:
     def calls(self, stored: np.ndarray) -> np.ndarray:
         return stored
 
+    def fit(self, original: np.ndarray, outside: np.ndarray, earlier: np.ndarray, samples: Samples) -> GenotypeModel:
+        target = unpack(original)
+        target[len(samples) :] = UNCALLED
+        return genotype_model.fit(target, np.concatenate([outside, earlier]), samples.covariate_rows)
+
     def for_group(self, samples: Samples, copies: int, rng: np.random.Generator) -> DrawMember:
-        def draw(original: np.ndarray, outside: np.ndarray, earlier: np.ndarray, drawn: np.ndarray) -> np.ndarray:
-            target = unpack(original)
-            target[len(samples) :] = UNCALLED
-            model = genotype_model.fit(target, np.concatenate([outside, earlier]), samples.covariate_rows)
+        def draw(model: GenotypeModel, original: np.ndarray, outside: np.ndarray, drawn: np.ndarray) -> np.ndarray:
             given = model, outside, unpack(drawn), samples.covariate_rows
             if model.counts[1] + 2 * min(model.counts[0], model.counts[2]) <= genotype_model.FIXED_COUNT:
                 return genotype_model.draw_with_counts(*given, rng)[:, : len(samples)]
-            return genotype_model.draw(*given, samples.kinship.random_bits(copies, len(target), rng))[:, : len(samples)]
+            bits = samples.kinship.random_bits(copies, outside.shape[1], rng)
+            return genotype_model.draw(*given, bits)[:, : len(samples)]
 
         return draw
 
@@ -85,10 +92,13 @@ class ResidualSampler:
     def calls(self, stored: np.ndarray) -> np.ndarray:
         return pack((stored + DOSAGE_SCALE // 2) // DOSAGE_SCALE)
 
+    def fit(self, original: np.ndarray, outside: np.ndarray, earlier: np.ndarray, samples: Samples) -> None:
+        """A linear fit is cheap, and is made in each draw."""
+
     def for_group(self, samples: Samples, copies: int, rng: np.random.Generator) -> DrawMember:
         shuffles = np.stack([rng.permutation(len(samples)) for _ in range(copies)])
 
-        def draw(original: np.ndarray, outside: np.ndarray, earlier: np.ndarray, drawn: np.ndarray) -> np.ndarray:
+        def draw(model: None, original: np.ndarray, outside: np.ndarray, drawn: np.ndarray) -> np.ndarray:
             predictors = np.vstack([outside, samples.covariate_rows])[:, : len(samples)]
             centred = predictors - predictors.mean(axis=1, keepdims=True)
             gram = (centred @ centred.T).astype(np.float64)

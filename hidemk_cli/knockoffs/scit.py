@@ -1,6 +1,8 @@
 """Sequential conditional independent tuples: the copies of one block, a group at a time."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -29,25 +31,32 @@ class Block:
 
 def draw_block(
     block: Block,
-    beside: list[Block],
+    draws: Iterable[tuple[list[Block], np.random.Generator]],
     samples: Samples,
     strata: np.ndarray | None,
     settings: KnockoffSettings,
-    rng: np.random.Generator,
-) -> np.ndarray:
-    """Stored copies (variants, copies, ...). Each stratum (a sex, on a sex chromosome) is drawn apart."""
-    if strata is None:
-        return _draw(block, beside, samples, settings, rng)
-    sampler = SAMPLERS[settings.generator]
-    drawn = np.zeros((len(block.originals), settings.copies, *block.originals.shape[1:]), block.originals.dtype)
-    for stratum in np.unique(strata):
-        members = np.flatnonzero(strata == stratum)
-        own, *near = (part.among(members, sampler) for part in (block, *beside))
-        for row, values in zip(drawn, _draw(own, near, samples[members], settings, rng)):
-            merged = unpack(row)
-            merged[:, members] = unpack(values)[:, : len(members)]
-            row[:] = sampler.stored(merged)
-    return drawn
+) -> Iterator[np.ndarray]:
+    """Stored copies (variants, copies, ...) for each draw, given the blocks beside it as that draw has them.
+
+    Each stratum (a sex, on a sex chromosome) is drawn apart.
+    """
+    sampler, models = SAMPLERS[settings.generator], dict[int, _Models]()
+    for beside, rng in draws:
+        if strata is None:
+            models = models or {0: _Models(block, beside, samples, settings)}
+            yield models[0].draw(beside, rng)
+            continue
+        drawn = np.zeros((len(block.originals), settings.copies, *block.originals.shape[1:]), block.originals.dtype)
+        for stratum in np.unique(strata):
+            members = np.flatnonzero(strata == stratum)
+            near = [part.among(members, sampler) for part in beside]
+            if stratum not in models:
+                models[stratum] = _Models(block.among(members, sampler), near, samples[members], settings)
+            for row, values in zip(drawn, models[stratum].draw(near, rng)):
+                merged = unpack(row)
+                merged[:, members] = unpack(values)[:, : len(members)]
+                row[:] = sampler.stored(merged)
+        yield drawn
 
 
 def _predictor(original: np.ndarray, copies: np.ndarray | None, sampler: Sampler) -> np.ndarray:
@@ -62,27 +71,33 @@ def _predictor(original: np.ndarray, copies: np.ndarray | None, sampler: Sampler
     return np.rint(total * np.float32(scale / (len(copies) + 1))).astype(np.int8)
 
 
-def _draw(
-    block: Block, beside: list[Block], samples: Samples, settings: KnockoffSettings, rng: np.random.Generator
-) -> np.ndarray:
-    sampler, size, parts = SAMPLERS[settings.generator], len(block.originals), (block, *beside)
-    window = np.concatenate([sampler.calls(part.originals) for part in parts])
-    groups = np.concatenate([part.groups for part in parts])
-    neighbours = find_neighbours(window, groups, size, len(samples), settings.strict)
+class _Models:
+    """A block's neighbours and models. The true coefficients are the same in every draw, so the first one fits them."""
 
-    needed = np.unique(np.concatenate([np.arange(size), *(outside for outside, _ in neighbours)]))
-    places = [(part, row) for part in parts for row in range(len(part.originals))]
-    predictors = np.empty((len(needed), padded(len(samples))), np.int8)
-    for values, (part, row) in zip(predictors, (places[index] for index in needed)):
-        values[:] = _predictor(part.originals[row], None if part.copies is None else part.copies[row], sampler)
+    def __init__(self, block: Block, beside: list[Block], samples: Samples, settings: KnockoffSettings) -> None:
+        self.block, self.samples, self.copies, self.fitted = block, samples, settings.copies, dict[int, Any]()
+        self.sampler, size, parts = SAMPLERS[settings.generator], len(block.originals), (block, *beside)
+        window = np.concatenate([self.sampler.calls(part.originals) for part in parts])
+        groups = np.concatenate([part.groups for part in parts])
+        self.neighbours = find_neighbours(window, groups, size, len(samples), settings.strict)
+        self.needed = np.unique(np.concatenate([np.arange(size), *(outside for outside, _ in self.neighbours)]))
 
-    drawn = np.zeros((size, settings.copies, *block.originals.shape[1:]), block.originals.dtype)
-    for group in np.unique(block.groups):
-        members, draw = np.flatnonzero(block.groups == group), sampler.for_group(samples, settings.copies, rng)
-        for variant in members:
-            outside, earlier = neighbours[variant]
-            given = predictors[np.searchsorted(needed, outside)], predictors[earlier], drawn[earlier]
-            drawn[variant] = sampler.stored(draw(block.originals[variant], *given))
-        for variant in members:
-            predictors[variant] = _predictor(block.originals[variant], drawn[variant], sampler)
-    return drawn
+    def draw(self, beside: list[Block], rng: np.random.Generator) -> np.ndarray:
+        block, sampler = self.block, self.sampler
+        places = [(part, row) for part in (block, *beside) for row in range(len(part.originals))]
+        predictors = np.empty((len(self.needed), padded(len(self.samples))), np.int8)
+        for values, (part, row) in zip(predictors, (places[index] for index in self.needed)):
+            values[:] = _predictor(part.originals[row], None if part.copies is None else part.copies[row], sampler)
+
+        drawn = np.zeros((len(block.originals), self.copies, *block.originals.shape[1:]), block.originals.dtype)
+        for group in np.unique(block.groups):
+            members, draw = np.flatnonzero(block.groups == group), sampler.for_group(self.samples, self.copies, rng)
+            for variant in members:
+                (outside, earlier), original = self.neighbours[variant], block.originals[variant]
+                given = predictors[np.searchsorted(self.needed, outside)]
+                if variant not in self.fitted:
+                    self.fitted[variant] = sampler.fit(original, given, predictors[earlier], self.samples)
+                drawn[variant] = sampler.stored(draw(self.fitted[variant], original, given, drawn[earlier]))
+            for variant in members:
+                predictors[variant] = _predictor(block.originals[variant], drawn[variant], sampler)
+        return drawn

@@ -72,6 +72,17 @@ class Knockoffs:
     def covariates(self) -> Covariates:
         return Covariates(self.plan["covariates"], np.array(self.folder.array(cohort.COVARIATES)))
 
+    @property
+    def leftovers(self) -> dict[str, float]:
+        """Of each principal component, by name. Formats 1 and 2 have none."""
+        return self.plan.get("structure", {}).get("leftovers", {})
+
+    @cached_property
+    def runners_up(self) -> np.ndarray:
+        """(samples, k): the components that did not stand out."""
+        present = self.folder.has(cohort.RUNNERS_UP)
+        return np.array(self.folder.array(cohort.RUNNERS_UP)) if present else np.empty((self.sample_count, 0))
+
     @cached_property
     def kinship(self) -> Kinship:
         if not self.folder.has(cohort.KINSHIP):  # format 1

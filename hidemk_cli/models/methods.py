@@ -15,6 +15,7 @@ from hidemk_cli.models.baselines.marginal import marginal_tests
 from hidemk_cli.models.columns import Columns
 from hidemk_cli.models.effects import NO_EFFECT, Effect
 from hidemk_cli.models.fit import Scores
+from hidemk_cli.models.leftover import matched_inflation, with_matched_copies
 from hidemk_cli.models.network.hierarchy import fit_hierarchy
 from hidemk_cli.models.network.published import fit_published
 from hidemk_cli.models.network.trainer import Checkpoints
@@ -50,6 +51,9 @@ def score_trait(
     partner, stored, ensemble = np.full(len(columns), -1), {}, None
     with compute_threads(columns.threads):
         marginal = marginal_tests(columns, response, tested)
+        if inflation := matched_inflation(columns, response, marginal):
+            response = with_matched_copies(columns, response, inflation, seed)
+            marginal = marginal_tests(columns, response, tested)
         if settings.method == "marginal" or not np.isfinite(marginal.information).any():
             parts[Effect.ADDITIVE] = np.abs(marginal.z)
         elif settings.method == "group-lasso":

@@ -3,6 +3,7 @@
 These are fitted anew for every genetic effect that a method tries, which equals projecting them out of each column.
 """
 
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -35,9 +36,16 @@ class Response:
     """A quantitative trait is standardised. Samples with no value have a weight of 0 throughout."""
 
     def __init__(
-        self, name: str, values: np.ndarray, binary: bool, covariates: np.ndarray, families: np.ndarray | None
+        self,
+        name: str,
+        values: np.ndarray,
+        binary: bool,
+        covariates: np.ndarray,
+        families: np.ndarray | None,
+        leftovers: np.ndarray | float = 0,
     ) -> None:
-        """values: (samples,), NaN if missing. covariates: (known samples, k), independent. families: (samples,)."""
+        """values: (samples,), NaN if missing. covariates: (known samples, k), independent. families: (samples,).
+        leftovers: (k,), for the covariates that are principal components."""
         known = ~np.isnan(values)
         self.name, self.binary, self.count = name, binary, int(known.sum())
         self.used = pad(known)
@@ -52,7 +60,8 @@ class Response:
         scaled = covariates / np.abs(covariates).max(axis=0, initial=np.finfo(float).tiny)
         design = np.column_stack([np.ones(self.count), scaled - scaled.mean(axis=0)])
         self.design = np.zeros((design.shape[1], len(self.used)))
-        self.design[:, self.used] = np.linalg.qr(design)[0].T * np.sqrt(self.count)
+        basis, mixing = np.linalg.qr(design)
+        self.design[:, self.used], self.offset = basis.T * np.sqrt(self.count), np.zeros(len(self.used))
 
         self.freedom = self.count - len(self.design)  # of the noise
         self.families = np.zeros(len(self.used), np.int64)  # from 1; 0 for samples with no relative
@@ -64,6 +73,21 @@ class Response:
             raise InputError(f"trait {name}: the covariates {what}, which leaves nothing for the variants")
         if families is not None:
             self._add_families(families[known])
+        # What the ancestry that the components miss adds to the variance of a null variant's z-score.
+        self.inflation = float(np.sum(leftovers * self._shares(np.linalg.inv(mixing))[1:])) if np.any(leftovers) else 0
+
+    def _shares(self, unmixing: np.ndarray) -> np.ndarray:
+        """The variance that each covariate explains given the others, beyond chance, relative to the noise."""
+        variances = (unmixing @ np.linalg.inv(self.system(self.null.weights)[2]) * unmixing).sum(axis=1)
+        chi_squares = (unmixing @ self.null.coefficients) ** 2 / variances / self.noise(self.null) ** 2
+        return (chi_squares - 1).clip(0) / self.count
+
+    def given(self, genetic: np.ndarray) -> "Response":
+        """With this effect as a fixed part of every model."""
+        other = copy.copy(self)
+        other.offset = self.offset + genetic
+        other.null = other.profile(np.zeros(len(genetic)), self.null)
+        return other
 
     def _standardized(self, values: np.ndarray) -> np.ndarray:
         """Also sets `unit` and `_tails`."""
@@ -129,7 +153,7 @@ class Response:
         return whiten
 
     def _state(self, genetic: np.ndarray, coefficients: np.ndarray, effects: np.ndarray) -> State:
-        predictor = (genetic + coefficients @ self.design + effects[self.families]) * self.used
+        predictor = (self.offset + genetic + coefficients @ self.design + effects[self.families]) * self.used
         if self.binary:
             softplus = np.maximum(predictor, 0) + np.log1p(np.exp(-np.abs(predictor)))
             mean = np.exp(predictor - softplus)

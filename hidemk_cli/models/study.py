@@ -28,6 +28,7 @@ class Study:
     covariates: Covariates
     families: np.ndarray | None
     origins: list[str]
+    leftovers: dict[str, float]  # of the covariates that are principal components
 
     @property
     def fingerprints(self) -> dict[str, str]:
@@ -41,7 +42,8 @@ class Study:
         """With a summary for the manifest."""
         trait = self.traits[index]
         covariates = self.covariates.independent(~np.isnan(trait.values))
-        response = Response(trait.name, trait.values, trait.binary, covariates.values, self.families)
+        leftovers = np.array([self.leftovers.get(name, 0) for name in covariates.names])
+        response = Response(trait.name, trait.values, trait.binary, covariates.values, self.families, leftovers)
         cases = int(response.values.sum()) if trait.binary else None
         if cases is not None and (fewer := min(cases, response.count - cases)) < FEW_CASES:
             log.warning("trait %s: with only %d in its smaller class, expect no discoveries", trait.name, fewer)
@@ -52,6 +54,7 @@ class Study:
             "cases": cases,
             "covariates": covariates.names,
             "family_variance": round(response.family_variance, 4),
+            "inflation": round(response.inflation, 3),
             "origin": self.origins[index],
         }
         return response, summary
@@ -120,7 +123,7 @@ def join_study(knockoffs: Knockoffs, traits: Sequence[Trait], own: Covariates, f
     traits = [Trait(trait.name, np.where(incomplete, np.nan, trait.values), trait.binary) for trait in traits]
     origins = [origin(trait, knockoffs.samples) for trait in traits]
     refuse_reuse(traits, origins, knockoffs.plan["range_origins"])
-    return Study(list(traits), covariates, families, origins)
+    return Study(list(traits), covariates, families, origins, knockoffs.leftovers)
 
 
 def covariates_of(knockoffs: Knockoffs, families_spec: str) -> Covariates:
@@ -176,4 +179,4 @@ def refuse_batches(traits: Sequence[Trait], knockoffs: Knockoffs) -> None:
 def check_trait(trait: Trait, covariates: Covariates) -> None:
     """Raises now what training would raise hours later."""
     with quietly():
-        Study([trait], covariates, None, [""]).response(0)
+        Study([trait], covariates, None, [""], {}).response(0)

@@ -86,8 +86,15 @@ def importance_tables(
     require_room(knockoffs, settings)
     for number, trait in enumerate(traits, 1):
         covariates = np.column_stack([known.values, *([] if trait.covariate is None else [trait.covariate])])
+        leftovers = np.zeros(covariates.shape[1])
+        leftovers[: len(known.names)] = [knockoffs.leftovers.get(name, 0) for name in known.names]
         response = Response(
-            f"planted {number}", trait.values.astype(float), trait.values.dtype == np.int8, covariates, families
+            f"planted {number}",
+            trait.values.astype(float),
+            trait.values.dtype == np.int8,
+            covariates,
+            families,
+            leftovers,
         )
         scores = [score_trait(columns, response, settings, general.seed, tested=trait.counted) for columns in draws]
         yield importance_table(

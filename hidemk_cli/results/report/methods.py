@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from hidemk_cli import __version__
+from hidemk_cli.cohort.structure import COMPONENT
 from hidemk_cli.models.fit import Fit
 from hidemk_cli.results.report.canvas import counted
 from hidemk_cli.results.report.findings import Findings, kept_members
@@ -27,7 +28,6 @@ REFERENCES = {
     E_VALUES: "Ren Z, Barber RF (2024). Derandomised knockoffs: leveraging e-values for false discovery rate control. "
     "J R Stat Soc B 86:122-154.",
 }
-_COMPONENT = "hidemk_PC"
 
 
 def methods(findings: Findings) -> tuple[str, list[str]]:
@@ -161,7 +161,7 @@ def _kept(findings: Findings, fit: Fit) -> str:
 
 def _adjustment(findings: Findings, fit: Fit) -> str:
     trait = _trait(findings, fit)
-    own = [name.removeprefix("hidemk_") for name in trait["covariates"] if not name.startswith(_COMPONENT)]
+    own = [name.removeprefix("hidemk_") for name in trait["covariates"] if not name.startswith(COMPONENT)]
     components = len(trait["covariates"]) - len(own)
     own = list(dict.fromkeys("the larger FID groups" if re.fullmatch(r"FID\d+", name) else name for name in own))
     terms = own if len(own) <= 12 else [counted(len(own), "covariate")]
