@@ -10,7 +10,7 @@ knockoffs:
   groups: ld:0.5
   linkage: average
   strict: false
-  draws: 1
+  draws: auto
   maf: 0
   mac: 11
   geno: 0.1

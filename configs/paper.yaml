@@ -4,6 +4,7 @@ knockoffs:
   generator: residual
   groups: ld:0.75
   linkage: single
+  draws: 1
 
 train:
   recipe: paper

@@ -79,7 +79,7 @@ def train(knockoffs: Place, *, out: Place, force: bool = False, config: Place | 
     """Fits each trait on originals and copies, into the folder `out`."""
     chosen = Options(TRAIN_OPTIONS, config, options)
     from hidemk_cli.models.study import read_study
-    from hidemk_cli.models.training import write_fit
+    from hidemk_cli.workflow.fitting import write_fit
 
     folder, settings = _open(knockoffs), chosen[TrainSettings]
     study = read_study(folder, chosen[TraitInputs], chosen[CovariateInputs], settings.families)
@@ -90,15 +90,17 @@ def train(knockoffs: Place, *, out: Place, force: bool = False, config: Place | 
 def importance(fit: Place, *, pheno_name: str | None = None) -> "pl.DataFrame":
     """The scores of each variant's original, T0, and of its copies."""
     from hidemk_cli.models.fit import Fit
+    from hidemk_cli.models.tables import importance_table
 
     folder = Fit(Path(fit))
-    return folder.importance(folder.trait_index(pheno_name))
+    return importance_table(folder, folder.trait_index(pheno_name))
 
 
 def select(
     *tables: TableOrPlace,
     all: bool = False,
     variants: bool = False,
+    sets: bool = False,
     layer: int = 1,
     config: Place | None = None,
     **options: Any,
@@ -115,11 +117,11 @@ def select(
     names = safe_names([(path and layer_name(path).strip("-")) or f"layer{n}" for n, path in enumerate(paths, 1)])
     sources = [source_name(path) if path else name for path, name in zip(paths, names)]
     selection = select_groups(frames, fdr=settings.fdr, names=names, sources=sources, guarantee=settings.guarantee)
-    return selection.table(layer - 1, everything=all, variants=variants)
+    return selection.table(layer - 1, everything=all, variants=variants, sets=sets)
 
 
 def annotate(table: TableOrPlace, *, genes: Place, chr_set: int | None = None) -> "pl.DataFrame":
-    """Adds GENE, LOCATION and DISTANCE."""
+    """Adds GENE, LOCATION and DISTANCE, and CS_GENES for a table with credible sets."""
     from hidemk_cli.inputs.genes import read_genes
     from hidemk_cli.inputs.importance import read_variant_table
     from hidemk_cli.inputs.text import source_name

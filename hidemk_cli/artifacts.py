@@ -25,16 +25,17 @@ import numpy as np
 
 from hidemk_cli import __version__
 from hidemk_cli.errors import ArtifactError
-from hidemk_cli.runtime import log
+from hidemk_cli.runtime import Cache, log
 from hidemk_cli.writing import PARTIAL_SUFFIX, atomic_path
 
 if TYPE_CHECKING:
     import polars as pl
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 RECIPE = "recipe.json"
 MANIFEST = "manifest.json"
 SCRATCH = "scratch"  # pieces that only an unfinished run needs
+HELD_BYTES = 64 << 20  # of a folder's arrays, which are kept in memory
 
 
 @dataclass(frozen=True)
@@ -118,6 +119,7 @@ class Artifact(Folder):
         super().__init__(path)
         self._unchecked: dict[str, list[int]] = {}
         self._layouts: dict[str, tuple[tuple[int, ...], np.dtype, int]] = {}
+        self._held = Cache(HELD_BYTES)
         wanted = kind.name if kind else "hidemk"
         if not self.has(MANIFEST):
             if self.has(RECIPE):
@@ -149,12 +151,19 @@ class Artifact(Folder):
 
     def array(self, name: str) -> np.ndarray:
         """Training maps each piece thousands of times, and parsing its header would cost more than that."""
+        if name in self._held or self._held.has_room(self.manifest["files"][name][0]):
+            return self._held.get(name, lambda: self._in_memory(name))
         if name not in self._layouts:
             array = super().array(name)
             self._layouts[name] = array.shape, array.dtype, self.manifest["files"][name][0] - array.nbytes
         shape, dtype, offset = self._layouts[name]
         with (self.path / name).open("rb", buffering=0) as stream:
             return np.ndarray(shape, dtype, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ), offset)
+
+    def _in_memory(self, name: str) -> np.ndarray:
+        array = np.array(super().array(name))
+        array.flags.writeable = False
+        return array
 
     def checked(self, name: str) -> Path:
         if expected := self._unchecked.get(name):

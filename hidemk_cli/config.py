@@ -19,11 +19,18 @@ from hidemk_cli.limits import MAX_CONFIG_BYTES, MAX_COPIES
 Group = TypeVar("Group")
 
 PRESETS = ("default", "paper", "stabilized")
+FEWEST_DRAWS, MOST_DRAWS = 2, 16
+ONE_DRAW_SAMPLES, ONE_DRAW_GENOTYPES = 800_000, 1.2e10  # from which `--draws auto` goes up as the root
 PATH = click.Path(path_type=Path, readable=False)
 POSITIVE = click.IntRange(min=1)
 COUNT = click.IntRange(min=0)
 FRACTION = click.FloatRange(0, 1)
 RATE = click.FloatRange(min=0)
+
+
+class _CountOrAuto(click.IntRange):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return value if value == "auto" else super().convert(value, param, ctx)
 
 
 def option(kind: Any, help: str, metavar: str | None = None, *, many: bool = False, default: Any = None) -> Any:
@@ -92,7 +99,9 @@ class KnockoffSettings:
     )
     linkage: str = option(["average", "single"], "How LD groups are clustered.")
     strict: bool = option(bool, "Closer copies: a safer FDR where groups nearly determine each other, for less power.")
-    draws: int = option(click.IntRange(1, 1000), "Independent draws, which select combines by e-values.", "K")
+    draws: int | str = option(
+        _CountOrAuto(1, 1000), "Independent draws, which select pools; auto makes more for a smaller cohort.", "K|auto"
+    )
     maf: float = option(click.FloatRange(0, 0.5), "Least minor allele frequency.", "F")
     mac: int = option(COUNT, "Least minor allele count.", "N")
     geno: float = option(FRACTION, "Largest share of missing calls in a variant.", "F")
@@ -100,6 +109,13 @@ class KnockoffSettings:
     families: str = option(
         str, "Who is related: auto (the genotypes and the FID), none, or a FILE of IID and family.", "SPEC"
     )
+
+    def draw_count(self, samples: int, variants: int) -> int:
+        """A small cohort's discoveries vary most between draws, and its draws cost least."""
+        if isinstance(self.draws, int):
+            return self.draws
+        wanted = math.sqrt(min(ONE_DRAW_SAMPLES, ONE_DRAW_GENOTYPES / max(variants, 1)) / samples)
+        return min(max(int(wanted), FEWEST_DRAWS), MOST_DRAWS)
 
 
 @dataclass(frozen=True)
@@ -160,7 +176,9 @@ class SelectSettings:
     fdr: tuple[float, ...] = option(
         click.FloatRange(0, 1, min_open=True), "Target FDR; one for all layers, or one each.", "Q", many=True
     )
-    guarantee: bool = option(bool, "Divide the multilayer targets by the constant of the filter's bound.")
+    guarantee: bool = option(
+        bool, "Select by a rule with a proof, which finds less: e-values, if there are several draws."
+    )
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,10 @@ import os
 import zlib
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import ContextVar
+from threading import Event
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from hidemk_cli.errors import LimitError
@@ -21,6 +23,7 @@ Result = TypeVar("Result")
 CACHE_BYTES = 256 << 20
 
 log = logging.getLogger("hidemk")
+_abandoned = ContextVar[tuple[Event, ...]]("abandoned", default=())  # of the pools that this thread works for
 
 
 def progress(items: Iterable[Item], label: str, total: int | None = None) -> Iterable[Item]:
@@ -52,19 +55,30 @@ def thread_count(requested: int | None) -> int:
 def in_parallel(work: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
     """Results in order. Few items are in flight at once, so memory is bounded and Ctrl-C is prompt."""
     if threads == 1:
-        yield from map(work, items)
+        for item in items:
+            stop_if_abandoned()
+            yield work(item)
         return
-    pool = ThreadPoolExecutor(threads)
+    abandoned = (Event(), *_abandoned.get())
+    pool = ThreadPoolExecutor(threads, initializer=lambda: _abandoned.set(abandoned))
     pending: deque[Future[Result]] = deque()
     try:
         for item in items:
+            stop_if_abandoned()
             pending.append(pool.submit(work, item))
             if len(pending) > 2 * threads:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
     finally:
+        abandoned[0].set()
         pool.shutdown(cancel_futures=True)
+
+
+def stop_if_abandoned() -> None:
+    """Long work in a pool calls this now and then, so that an error elsewhere or Ctrl-C need not wait for it."""
+    if any(event.is_set() for event in _abandoned.get()):
+        raise CancelledError
 
 
 class Cache:
@@ -74,11 +88,17 @@ class Cache:
     def __init__(self, room: int = CACHE_BYTES) -> None:
         self._room, self._kept = room, dict[Hashable, Any]()
 
+    def __contains__(self, key: Hashable) -> bool:
+        return key in self._kept
+
+    def has_room(self, size: int) -> bool:
+        return size <= self._room
+
     def get(self, key: Hashable, make: Callable[[], Result]) -> Result:
         """What `make` gives has `nbytes`."""
         if (found := self._kept.get(key)) is None:
             found = cast(Any, make())
-            if found.nbytes <= self._room:
+            if self.has_room(found.nbytes):
                 self._kept[key], self._room = found, self._room - found.nbytes
         return found
 

@@ -114,7 +114,7 @@ def stage(
             passed += int(tested.sum())
             # The files may be ordered by frequency or quality, so count a twentieth of what those so far foretell.
             foretold = max(passed, passed / max(seen, 1) * (genotypes.variant_count or 0) / 20)
-            rows = foretold * (settings.copies * settings.draws + 1)
+            rows = foretold * (settings.copies * settings.draw_count(int(kept.sum()), int(foretold)) + 1)
             require_disk(rows * packed[0].nbytes * (4 if dosages else 1), workspace.path)
             wanted = tested | in_panel
             workspace.save_array(f"{SCRATCH}/calls-{piece}.npy", packed[wanted])

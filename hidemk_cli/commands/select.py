@@ -12,6 +12,7 @@ from hidemk_cli.config import PATH, POSITIVE
 @click.argument("tables", type=PATH, nargs=-1, required=True)
 @click.option("--all", is_flag=True, help="List every group, selected or not.")
 @click.option("--variants", is_flag=True, help="List each member of a group, not only its lead.")
+@click.option("--sets", is_flag=True, help="List each credible set, with its own span; with --variants, its members.")
 @click.option("--layer", type=POSITIVE, default=1, show_default=True, metavar="N", help="Whose groups to list.")
 @options.table_formats
 def select(

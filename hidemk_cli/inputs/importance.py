@@ -1,6 +1,5 @@
 """Tables with a row per variant: importance scores, and discoveries."""
 
-import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,7 +9,7 @@ import polars as pl
 from hidemk_cli import limits
 from hidemk_cli.errors import InputError, LimitError
 from hidemk_cli.inputs.calls import variant_id
-from hidemk_cli.inputs.layout import column_key
+from hidemk_cli.inputs.scores import score_columns
 from hidemk_cli.inputs.tables import Table, read_table
 
 
@@ -37,13 +36,19 @@ def read_variant_table(path: Path) -> pl.DataFrame:
 
 
 def read_importance(path: Path) -> pl.DataFrame:
-    """CHROM, POS, ID, REF, ALT, GROUP, T0 ... TM, then DRAW (Int64) and any other columns as text."""
+    """CHROM, POS, ID, REF, ALT, GROUP, T0 ... TM, then further draws' scores, DRAW (Int64) and any others as text."""
     table = _read_located(path)
-    score_count = len({column_key(name) for name in table.frame.columns if re.fullmatch(r"[Tt](0|[1-9]\d*)", name)})
-    if score_count - 1 > limits.MAX_COPIES:
-        raise LimitError(f"{table.source}: {score_count - 1} knockoff copies; the limit is {limits.MAX_COPIES}")
-    scores = [f"T{copy}" for copy in range(max(2, score_count))]
-    table = _renamed(table, ["ID", "REF", "ALT", "GROUP", "DRAW", *scores])
+    draws = score_columns({name.upper() for name in table.frame.columns})
+    if len(draws[0]) - 1 > limits.MAX_COPIES:
+        raise LimitError(f"{table.source}: {len(draws[0]) - 1} knockoff copies; the limit is {limits.MAX_COPIES}")
+    scores = [name for draw in draws for name in draw]
+    table = replace(
+        table,
+        frame=table.frame.rename(
+            {name: name.upper() for name in table.frame.columns if name.upper() in {*scores} - {*table.frame.columns}}
+        ),
+    )
+    table = _renamed(table, ["ID", "REF", "ALT", "GROUP", "DRAW"])
     present = table.frame.columns
     if lacking := [name for name in scores if name not in present]:
         raise InputError(f"{table.source}: no column {lacking[0]}; scores are T0 for the original, then T1, T2, ...")
@@ -66,6 +71,6 @@ def read_importance(path: Path) -> pl.DataFrame:
         if "DRAW" in present:
             frame = frame.with_columns(pl.col("GROUP").min().over(*variant, number.over("DRAW", *variant)))
         frame = frame.with_columns(pl.col("GROUP").cast(pl.String))
-    leading = ["CHROM", "POS", "ID", "REF", "ALT", "GROUP", *scores]
+    leading = ["CHROM", "POS", "ID", "REF", "ALT", "GROUP", *draws[0]]
     frame = frame.with_columns(variant_id())
     return pl.DataFrame([frame[name] for name in dict.fromkeys(leading + present)])

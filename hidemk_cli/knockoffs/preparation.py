@@ -48,8 +48,11 @@ def prepare(
     workspace.save_table(store.VARIANTS, variants.with_columns(GROUP=labels, BLOCK=pl.Series(blocks)))
     log.info("groups: %s", f"{groups.max() + 1:,}")
     from_file = {"groups": source.grouping.kind == "file", "families": source.cohort.families is not None}
+    draws = settings.draw_count(summary["samples"], len(variants))
     own = {
-        "settings": asdict(settings) | {name: "file" for name in ("groups", "families") if from_file[name]},
+        "settings": asdict(settings)
+        | {"draws": draws}
+        | {name: "file" for name in ("groups", "families") if from_file[name]},
         "grouping": source.grouping.kind,
         "counts": summary["counts"] | {"groups": int(groups.max() + 1)},
     }

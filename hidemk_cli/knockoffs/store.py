@@ -8,7 +8,7 @@ import polars as pl
 
 from hidemk_cli.artifacts import MANIFEST, SCRATCH, Artifact, Folder, Kind
 from hidemk_cli.cohort import store as cohort
-from hidemk_cli.cohort.packing import unpack
+from hidemk_cli.cohort.packing import correlations, unpack
 from hidemk_cli.cohort.relatives import Kinship
 from hidemk_cli.errors import ArtifactError
 from hidemk_cli.inputs.covariates import Covariates
@@ -110,6 +110,11 @@ class Knockoffs:
             return cohort.read_originals(self.folder, rows)
         blocks, places = self._places  # format 1 stored them by block
         return cohort.gather(lambda block: self.folder.array(cohort.originals_name(block)), blocks[rows], places[rows])
+
+    def correlations(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        """Between the originals of two sets of rows."""
+        calls = (self.sampler.calls(self.originals_at(rows)) for rows in (left, right))
+        return correlations(next(calls), next(calls), self.sample_count)
 
     def originals(self, block: int) -> np.ndarray:
         return self.originals_at(self.blocks[block])

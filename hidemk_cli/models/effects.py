@@ -11,3 +11,7 @@ class Effect(IntEnum):
     INTERACTION = 2
     BURDEN = 3
     OTHER = 4  # the network's
+
+
+# The words of the column KIND: the effects, and then the modes of inheritance that describe dominance.
+KINDS = (*(effect.name.lower() for effect in Effect), "recessive", "dominant", "overdominant")

@@ -1,8 +1,6 @@
-"""The fit folder, and the importance table that it gives. It holds no individual's data. See docs/formats.md."""
+"""The fit folder. It holds no individual's data. See docs/formats.md."""
 
-import math
-from collections.abc import Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,42 +10,75 @@ import polars as pl
 
 from hidemk_cli.artifacts import SCRATCH, Artifact, Kind
 from hidemk_cli.errors import UsageError, nearest
-from hidemk_cli.inputs.calls import VARIANT_COLUMNS
-from hidemk_cli.models.effects import NO_EFFECT, Effect
 from hidemk_cli.models.posterior.crowding import Crowds
 
 VARIANTS = "variants.tsv"
-FIT = Kind("fit", (VARIANTS, "models/[0-9]*-[0-9]*.npz", "models/[0-9]*-crowds.npz", f"{SCRATCH}/[0-9]*-[0-9]*-*.npz"))
-SMALLEST_P = 1e-300
-MERGED = "+"  # ends the name of a crowd
+_PIECES = (f"models/[0-9]*-{name}.npz" for name in ("[0-9]*", "crowds", "description", "follow-up"))
+FIT = Kind("fit", (VARIANTS, *_PIECES, f"{SCRATCH}/[0-9]*-[0-9]*-*.npz"))
 
 
 @dataclass(frozen=True)
 class Scores:
-    """Arrays over variants. All but `scores` describe the original."""
+    """One draw's, over variants."""
 
     scores: np.ndarray  # (variants, M + 1), the original first
-    effect: np.ndarray  # the Effect that gives most of the score, or NO_EFFECT
-    partner: np.ndarray  # the row that it interacts with most, or -1
-    frequency: np.ndarray  # of the ALT allele
-    beta: np.ndarray  # per ALT allele, in the trait's units or log odds; NaN where the variant is dropped
-    z: np.ndarray
+    effect: np.ndarray  # the Effect that gives most of the original's score, or NO_EFFECT
     usable: np.ndarray
     stored: dict[str, np.ndarray] = field(default_factory=dict)  # the model itself
 
+    @classmethod
+    def of(cls, arrays: dict[str, np.ndarray]) -> "Scores":
+        return cls(arrays.pop("scores"), arrays.pop("effect"), arrays.pop("usable"), arrays)
+
     def arrays(self) -> dict[str, np.ndarray]:
-        return {name: getattr(self, name) for name in _ARRAYS} | self.stored
+        return {"scores": self.scores, "effect": self.effect, "usable": self.usable} | self.stored
 
 
-_ARRAYS = [declared.name for declared in fields(Scores) if declared.name != "stored"]
+@dataclass(frozen=True)
+class Description:
+    """Over variants, from the originals alone. Formats 1 and 2 lack the last four."""
+
+    frequency: np.ndarray  # of the ALT allele
+    beta: np.ndarray  # per ALT allele, in the trait's units or log odds; NaN where the variant is dropped
+    z: np.ndarray
+    kind: np.ndarray  # indices of KINDS
+    partner: np.ndarray  # the row that it interacts with most, or -1
+    se: np.ndarray | None = None
+    pip: np.ndarray | None = None
+    signal: np.ndarray | None = None  # which of its group's credible sets holds it, from 1; or 0
+    pairs: np.ndarray | None = None  # (pairs, 2): the rows that are likely to interact
+
+
+@dataclass(frozen=True)
+class Claims:
+    """A selection, in a fit's rows."""
+
+    leads: np.ndarray  # of the discoveries, ascending
+    signals: np.ndarray  # with the leads of their further credible sets
+    groups: np.ndarray  # each variant's
+    members: np.ndarray  # whether each variant is in a discovery
+
+
+@dataclass(frozen=True)
+class FollowUp:
+    """Of one selection. Estimates are an effect, its error and the normal deviate of its P."""
+
+    leads: np.ndarray
+    joint: np.ndarray  # (4, leads): estimates, and the share of variance
+    pairs: np.ndarray  # (pairs, 2) rows
+    pair_effects: np.ndarray  # (3, pairs)
+    unresolved: np.ndarray  # (loci, 3): the lead, first and last rows
+    unresolved_z: np.ndarray
+    tagged: np.ndarray  # for each variant, the lead that it is most closely linked to, or -1
+    r2: np.ndarray
 
 
 def model_name(trait: int, draw: int) -> str:
-    return f"models/{trait + 1}-{draw + 1}.npz"
+    return piece_name(trait, str(draw + 1))
 
 
-def crowds_name(trait: int) -> str:
-    return f"models/{trait + 1}-crowds.npz"
+def piece_name(trait: int, piece: str) -> str:
+    return f"models/{trait + 1}-{piece}.npz"
 
 
 class Fit:
@@ -76,44 +107,22 @@ class Fit:
         return 0 if name is None else names.index(name)
 
     def scores(self, trait: int, draw: int = 0) -> Scores:
-        arrays = self.folder.arrays(model_name(trait, draw))
-        return Scores(**{name: arrays.pop(name) for name in _ARRAYS}, stored=arrays)
+        return Scores.of(self.folder.arrays(model_name(trait, draw)))
 
-    def importance(self, trait: int) -> pl.DataFrame:
-        draws = [self.scores(trait, draw) for draw in range(self.plan["settings"]["draws"])]
-        crowds = Crowds(**self.folder.arrays(name)) if (name := crowds_name(trait)) in self.manifest["files"] else None
-        return importance_table(self.variants, draws, crowds, self.plan["build"], self.traits[trait]["origin"])
+    def draws(self, trait: int) -> list[Scores]:
+        return [self.scores(trait, draw) for draw in range(self.plan["settings"]["draws"])]
 
+    def _piece(self, trait: int, piece: str) -> dict[str, np.ndarray]:
+        return self.folder.arrays(name) if (name := piece_name(trait, piece)) in self.manifest["files"] else {}
 
-def importance_table(
-    variants: pl.DataFrame, draws: Sequence[Scores], crowds: Crowds | None, build: str | None, origin: str
-) -> pl.DataFrame:
-    """Numbers are rounded as they are printed, so that a table selects alike in memory and from a file."""
+    def crowds(self, trait: int) -> Crowds | None:
+        return Crowds(**arrays) if (arrays := self._piece(trait, "crowds")) else None
 
-    def rounded(values: np.ndarray, digits: int) -> pl.Series:
-        return pl.Series(values.astype(np.float64) + 0.0, nan_to_null=True).round_sig_figs(digits)
+    def description(self, trait: int) -> Description:
+        if arrays := self._piece(trait, "description"):
+            return Description(**arrays)
+        arrays = self._piece(trait, "1")  # where formats 1 and 2 have it
+        return Description(*(arrays[name] for name in ("frequency", "beta", "z", "effect", "partner")))
 
-    kinds = {NO_EFFECT: ".", **{effect.value: effect.name.lower() for effect in Effect}}
-    tables, heard = [], np.ones((len(variants), 1), bool)
-    if crowds:
-        merged = pl.col("GROUP").gather(crowds.leader.clip(0)) + MERGED
-        variants = variants.with_columns(GROUP=pl.when(pl.Series(crowds.leader >= 0)).then(merged).otherwise("GROUP"))
-        heard[crowds.muted] = False
-    for draw, found in enumerate(draws, 1):
-        p = np.fromiter(map(math.erfc, np.abs(found.z) / math.sqrt(2)), float, len(variants))
-        table = variants.select(
-            *VARIANT_COLUMNS,
-            "GROUP",
-            **{f"T{copy}": rounded(scores, 5) for copy, scores in enumerate((found.scores * heard).T)},
-            ALT_FREQ=rounded(found.frequency, 4),
-            EFFECT_ALLELE="ALT",
-            BETA=rounded(found.beta, 4),
-            P=rounded(np.maximum(p, SMALLEST_P), 3),
-            KIND=pl.Series(found.effect).replace_strict(kinds),
-            PARTNER=variants["ID"].extend_constant(".", 1).gather(found.partner % (len(variants) + 1)),
-            PROVISIONAL_REF=pl.when("PROVISIONAL_REF").then(pl.lit("Y")).otherwise(pl.lit("N")),
-            BUILD=pl.lit(build or "."),
-            ORIGIN=pl.lit(origin),
-        )
-        tables.append(table.with_columns(DRAW=draw) if len(draws) > 1 else table)
-    return pl.concat(tables)
+    def follow_up(self, trait: int) -> FollowUp | None:
+        return FollowUp(**arrays) if (arrays := self._piece(trait, "follow-up")) else None

@@ -5,7 +5,7 @@ These are fitted anew for every genetic effect that a method tries, which equals
 
 import copy
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -67,7 +67,7 @@ class Response:
         self.families = np.zeros(len(self.used), np.int64)  # from 1; 0 for samples with no relative
         self.family_variance = 0.0  # relative to the residual's, or on the logit scale
         self.null = self.profile(np.zeros(len(self.used)))
-        explained = self.with_tails().deviance < 1e-9 * self.count
+        explained = self.with_tails().null.deviance < 1e-9 * self.count
         if np.abs(self.null.residual).max() < 0.5 if binary else explained:
             what = "separate the cases from the controls" if binary else "explain all of its variance"
             raise InputError(f"trait {name}: the covariates {what}, which leaves nothing for the variants")
@@ -103,9 +103,16 @@ class Response:
         self._tails[self.used] = (winsorized - fitted) / self.unit
         return (fitted - size * (fitted / size).mean()) / self.unit
 
-    def with_tails(self) -> State:
-        """The null model of the trait with only its wild outliers drawn in, for the effect sizes that are reported."""
-        return self.profile(-self._tails, self.null) if self._tails.any() else self.null
+    def with_tails(self) -> "Response":
+        """The trait with only its wild outliers drawn in, for the effect sizes that are reported."""
+        return self.given(-self._tails) if self._tails.any() else self
+
+    def with_terms(self, values: np.ndarray) -> "Response":
+        """With further rows in its design, whose coefficients in `null` are still 0."""
+        other = copy.copy(self)
+        other.design, other.freedom = np.vstack([self.design, values]), self.freedom - len(values)
+        other.null = replace(self.null, coefficients=np.append(self.null.coefficients, np.zeros(len(values))))
+        return other
 
     def _add_families(self, families: np.ndarray) -> None:
         _, inverse, sizes = np.unique(families, return_inverse=True, return_counts=True)
@@ -152,7 +159,7 @@ class Response:
 
         return whiten
 
-    def _state(self, genetic: np.ndarray, coefficients: np.ndarray, effects: np.ndarray) -> State:
+    def state(self, genetic: np.ndarray | float, coefficients: np.ndarray, effects: np.ndarray) -> State:
         predictor = (self.offset + genetic + coefficients @ self.design + effects[self.families]) * self.used
         if self.binary:
             softplus = np.maximum(predictor, 0) + np.log1p(np.exp(-np.abs(predictor)))
@@ -163,6 +170,15 @@ class Response:
         deviance += _RIDGE * coefficients @ coefficients + effects @ effects / (self.family_variance or 1)
         return State(coefficients, effects, predictor, (self.values - mean) * self.used, weights, deviance)
 
+    def newton_step(self, state: State) -> tuple[np.ndarray, np.ndarray]:
+        """Of the coefficients, and of the family effects."""
+        variances, _, information = self.system(state.weights)
+        family_scores = self.family_sums(state.residual) - state.family_effects / (self.family_variance or 1)
+        gradient = self.design @ (state.residual - state.weights * (variances * family_scores)[self.families])
+        gradient -= _RIDGE * state.coefficients
+        step = np.linalg.solve(information, gradient)
+        return step, variances * (family_scores - self.family_sums(state.weights * (step @ self.design)))
+
     def profile(self, genetic: np.ndarray, start: State | None = None) -> State:
         """By damped Newton, which for a quantitative trait is one step."""
         begin = (
@@ -170,18 +186,11 @@ class Response:
             if start
             else (np.zeros(len(self.design)), np.zeros(self.families.max() + 1))
         )
-        state = self._state(genetic, *begin)
+        state = self.state(genetic, *begin)
         for _ in range(60 if self.binary else 1):
-            variances, _, information = self.system(state.weights)
-            family_scores = self.family_sums(state.residual) - state.family_effects / (self.family_variance or 1)
-            gradient = self.design @ (state.residual - state.weights * (variances * family_scores)[self.families])
-            gradient -= _RIDGE * state.coefficients
-            step = np.linalg.solve(information, gradient)
-            family_step = variances * (family_scores - self.family_sums(state.weights * (step @ self.design)))
+            step, family_step = self.newton_step(state)
             for size in 0.5 ** np.arange(30):
-                trial = self._state(
-                    genetic, state.coefficients + size * step, state.family_effects + size * family_step
-                )
+                trial = self.state(genetic, state.coefficients + size * step, state.family_effects + size * family_step)
                 if trial.deviance <= state.deviance + 1e-9:
                     break
             gain, state = state.deviance - trial.deviance, trial

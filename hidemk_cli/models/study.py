@@ -54,7 +54,6 @@ class Study:
             "cases": cases,
             "covariates": covariates.names,
             "family_variance": round(response.family_variance, 4),
-            "inflation": round(response.inflation, 3),
             "origin": self.origins[index],
         }
         return response, summary

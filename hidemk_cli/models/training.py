@@ -1,52 +1,70 @@
-"""Writes a fit folder: each trait and draw is a piece, and a long training also leaves checkpoints."""
+"""What training needs around the methods: room, checked settings, and threads for its draws and traits."""
 
-import os
-from dataclasses import asdict, dataclass
-from pathlib import Path
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict
+from functools import lru_cache
+from typing import TypeVar
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from hidemk_cli import limits
-from hidemk_cli.artifacts import SCRATCH, Artifact, Workspace
 from hidemk_cli.config import General, TrainSettings
 from hidemk_cli.errors import UsageError
-from hidemk_cli.inputs.calls import VARIANT_COLUMNS
 from hidemk_cli.knockoffs.store import Knockoffs
-from hidemk_cli.models import fit
 from hidemk_cli.models.columns import Columns
 from hidemk_cli.models.posterior.crowding import Crowds, find_crowds
-from hidemk_cli.models.study import Study
-from hidemk_cli.runtime import CACHE_BYTES, choose_device, log, thread_count
+from hidemk_cli.runtime import CACHE_BYTES, in_parallel, log, thread_count
+
+Result = TypeVar("Result")
 
 BASE_MEMORY = 700 << 20
 _ROWS_HELD = 3000  # unpacked, in the scan for pairs or the lasso's working set
 
 
-@dataclass(frozen=True)
-class _Checkpoints:
-    workspace: Workspace
-    prefix: str
-
-    def load(self, name: str) -> dict[str, np.ndarray] | None:
-        return self.workspace.arrays(path) if self.workspace.has(path := f"{self.prefix}-{name}.npz") else None
-
-    def save(self, name: str, arrays: dict[str, np.ndarray]) -> None:
-        self.workspace.save_arrays(f"{self.prefix}-{name}.npz", arrays)
-
-
-def memory_needed(samples: int, variants: int, copies: int, settings: TrainSettings) -> float:
+def memory_needed(samples: int, variants: int, copies: int, settings: TrainSettings, workers: int = 1) -> float:
     """In bytes."""
     columns, everything = variants * (copies + 1), settings.for_comparison or not settings.screen
     seen = variants if everything else min(variants, settings.screen * settings.kernel_size)
     network = seen * (copies + 1) * samples if settings.method == "hidemk" else 0
     caches = 3 * min(CACHE_BYTES, columns * samples / 4)
-    return BASE_MEMORY + caches + 300 * columns + max(network, min(columns, _ROWS_HELD) * samples) + 400 * samples
+    each = caches + 300 * columns + max(network, min(columns, _ROWS_HELD) * samples) + 400 * samples
+    return BASE_MEMORY + workers * each
 
 
-def require_room(knockoffs: Knockoffs, settings: TrainSettings) -> None:
-    samples, variants = knockoffs.sample_count, len(knockoffs.variants)
-    needed = memory_needed(samples, variants, knockoffs.copies, settings)
-    limits.require_memory(needed, f"training on {samples:,} samples x {variants:,} variants")
+class Crew:
+    """Runs tasks side by side, as many as the threads and the memory allow. Refuses work for which one has no room."""
+
+    def __init__(self, knockoffs: Knockoffs, settings: TrainSettings, general: General) -> None:
+        self.knockoffs, self.general, self.threads = knockoffs, general, thread_count(general.threads)
+        samples, variants = knockoffs.sample_count, len(knockoffs.variants)
+        needed = memory_needed(samples, variants, knockoffs.copies, settings)
+        limits.require_memory(needed, f"training on {samples:,} samples x {variants:,} variants")
+        affordable = (0.7 * limits.memory_limit() - BASE_MEMORY) // (needed - BASE_MEMORY)
+        network_alone = settings.method == "hidemk" and settings.for_comparison  # which uses every thread itself
+        self.workers = 1 if network_alone else int(np.clip(affordable, 1, self.threads))
+
+    def run(self, work: Callable[[Columns, int], Result], tasks: Sequence[tuple[int | None, int]]) -> Iterator[Result]:
+        """Tasks are a draw, or None for the originals alone, and a trait. Those in a row share their draw's columns."""
+        import torch
+
+        workers = max(1, min(self.workers, len(tasks)))
+        threads, before = self.threads // workers, torch.get_num_threads()
+
+        @lru_cache(maxsize=1)
+        def columns(draw: int | None) -> Columns:
+            return Columns(
+                self.knockoffs, draw=draw, seed=self.general.seed, threads=threads, device=self.general.device
+            )
+
+        torch.set_num_threads(threads)
+        try:
+            # NumPy's own pool would only spin against the others.
+            with threadpool_limits({"libscipy_openblas": 1, "libopenblas": 1}):
+                given = ((columns(draw), trait) for draw, trait in tasks)
+                yield from in_parallel(lambda task: work(*task), given, workers)
+        finally:
+            torch.set_num_threads(before)
 
 
 def check_settings(settings: TrainSettings) -> None:
@@ -74,51 +92,3 @@ def crowds_of(knockoffs: Knockoffs, draws: list[np.ndarray], settings: TrainSett
     ):
         return None
     return find_crowds(draws, knockoffs.groups, knockoffs.variants["CONTIG"].rle_id().to_numpy())
-
-
-def write_fit(
-    knockoffs: Knockoffs, study: Study, out: Path, settings: TrainSettings, general: General, *, force: bool
-) -> None:
-    assert isinstance(knockoffs.folder, Artifact)
-    check_settings(settings)
-    responses, summaries = zip(*map(study.response, range(len(study.traits))))
-    require_room(knockoffs, settings)
-    device, threads = choose_device(general.device), thread_count(general.threads)
-    inputs = {"knockoffs": knockoffs.folder.identity, **study.fingerprints}
-    recipe = {"seed": general.seed, "settings": settings_record(settings), "inputs": inputs}
-    with Workspace(out, fit.FIT, recipe, force=force) as workspace:
-        if workspace.finished:
-            return
-        from hidemk_cli.models.methods import score_trait
-
-        for draw in range(knockoffs.draws):
-            columns = Columns(knockoffs, draw=draw, seed=general.seed, threads=threads, device=device)
-            for trait, response in enumerate(responses):
-                if not workspace.has(name := fit.model_name(trait, draw)):
-                    checkpoints = _Checkpoints(workspace, f"{SCRATCH}/{trait + 1}-{draw + 1}")
-                    workspace.save_arrays(
-                        name, score_trait(columns, response, settings, general.seed, checkpoints).arrays()
-                    )
-        for trait, summary in enumerate(summaries):
-            draws = [workspace.arrays(fit.model_name(trait, draw))["scores"] for draw in range(knockoffs.draws)]
-            if crowds := crowds_of(knockoffs, draws, settings):
-                workspace.save_arrays(fit.crowds_name(trait), asdict(crowds))
-                summary["crowds"] = count = len(np.unique(crowds.leader[crowds.leader >= 0]))
-                if count:
-                    log.info(
-                        "trait %s: effects crowd together in %d places, each tested as one group",
-                        summary["name"],
-                        count,
-                    )
-            summary["variants_dropped"] = dropped = int((~workspace.arrays(fit.model_name(trait, 0))["usable"]).sum())
-            if dropped:
-                log.info("trait %s: %d variants are too rare in its samples, and score 0", summary["name"], dropped)
-        workspace.save_table(fit.VARIANTS, knockoffs.variants.select(*VARIANT_COLUMNS, "GROUP", "PROVISIONAL_REF"))
-        log.info("%s: %d trait(s) fitted by the %s method", out, len(summaries), settings.method)
-        path = os.path.relpath(knockoffs.folder.path.resolve(), out.resolve())
-        workspace.finish(
-            {
-                "traits": summaries,
-                "knockoffs": {"path": path, "plan": knockoffs.plan, "seed": knockoffs.folder.manifest["seed"]},
-            }
-        )

@@ -12,32 +12,50 @@ from hidemk_cli.selection.columns import make_room
 if TYPE_CHECKING:
     from hidemk_cli.inputs.genes import Genes
 
-ADDED = ["GENE", "LOCATION", "DISTANCE"]
-
 
 def annotate_table(table: pl.DataFrame, genes: "Genes", *, source: str) -> pl.DataFrame:
-    """The table, in its own order, with GENE, LOCATION and DISTANCE for each row's POS. `source` names it in errors."""
+    """The table, in its own order, with GENE, LOCATION and DISTANCE for each row's POS. `source` names it in errors.
+
+    A table with credible sets also gains CS_GENES: the genes that contain a member or are nearest to one.
+    """
     spellings = table["CHROM"].unique(maintain_order=True).to_list()
     build = table.select(known("BUILD").drop_nulls().first()).item() if "BUILD" in table.columns else None
     genes.check_matches(spellings, build, source)
     if beyond := [name for name in spellings if beyond_chr_set(name, genes.chr_set)]:
         raise InputError(f"{source}: has chromosome {beyond[0]}; give the species' number of autosomes with --chr-set")
-    variants = (
-        table.select(canonical_names(table["CHROM"], genes.chr_set, genes.chromosomes), "POS")
-        .with_row_index("ROW")
-        .sort("POS")
-    )
     stretches = _stretches(genes.matched_to(spellings)).sort("FROM")
+    variants = table.select(canonical_names(table["CHROM"], genes.chr_set, genes.chromosomes), "POS")
+    annotation = _annotation(variants, stretches)
+    if "CS_POS" in table.columns:
+        places = table.select(known("CS_POS").str.split(",").cast(pl.List(pl.Int64), strict=False)).to_series()
+        members = variants.with_columns(POS=places).with_row_index("SET").explode("POS").drop_nulls("POS")
+        named = _annotation(members, stretches).select(members["SET"], GENE=nearest_genes()).explode("GENE")
+        named = (
+            named.drop_nulls().group_by("SET").agg(CS_GENES=pl.col("GENE").unique(maintain_order=True).str.join(","))
+        )
+        rows = variants.with_row_index("SET").join(named, on="SET", how="left", maintain_order="left")
+        annotation = annotation.with_columns(rows["CS_GENES"].fill_null("."))
+    return make_room(table, annotation.columns).hstack(annotation)
+
+
+def nearest_genes() -> pl.Expr:
+    """Of an annotated row, as a list: the genes that contain it, or else the nearer of the two beside it."""
+    names = pl.col("GENE").str.split(",")
+    nearer = pl.col("DISTANCE").str.split(",").cast(pl.List(pl.Int64), strict=False).list.arg_min()
+    return pl.when(LOCATION="genic").then(names).otherwise(pl.concat_list(names.list.get(nearer, null_on_oob=True)))
+
+
+def _annotation(variants: pl.DataFrame, stretches: pl.DataFrame) -> pl.DataFrame:
+    variants = variants.with_row_index("ROW").sort("POS")
     placed = variants.join_asof(stretches, left_on="POS", right_on="FROM", by="CHROM", check_sortedness=False)
     genic = pl.col("INSIDE").is_not_null()
-    annotation = placed.sort("ROW").select(
+    return placed.sort("ROW").select(
         GENE=pl.coalesce("INSIDE", _pair(pl.col("BEFORE"), pl.col("AFTER"))),
         LOCATION=pl.when(genic).then(pl.lit("genic")).otherwise(pl.lit("intergenic")),
         DISTANCE=pl.when(genic)
         .then(pl.lit("0"))
         .otherwise(_pair(pl.col("POS") - pl.col("BEFORE_END"), pl.col("AFTER_START") - pl.col("POS"))),
     )
-    return make_room(table, ADDED).hstack(annotation)
 
 
 def _pair(before: pl.Expr, after: pl.Expr) -> pl.Expr:

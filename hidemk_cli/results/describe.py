@@ -7,8 +7,8 @@ from typing import Any
 from hidemk_cli.artifacts import MANIFEST, RECIPE, Artifact, Folder
 from hidemk_cli.errors import ArtifactError
 from hidemk_cli.inputs.importance import read_variant_table
+from hidemk_cli.inputs.scores import score_columns
 from hidemk_cli.knockoffs.store import PLAN, missing_shards
-from hidemk_cli.selection.columns import is_score
 
 
 def describe(path: Path) -> dict[str, str]:
@@ -50,7 +50,7 @@ def _flattened(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, 
 
 def _table(path: Path) -> dict[str, str]:
     table = read_variant_table(path)
-    scores = sum(map(is_score, table.columns))
+    scores = score_columns(table.columns) if "T0" in table.columns else []
     facts = {
         "kind": "importance table"
         if scores
@@ -58,7 +58,8 @@ def _table(path: Path) -> dict[str, str]:
         if "KAPPA" in table.columns
         else "table of variants",
         "rows": len(table),
-        "copies": scores - 1 if scores else None,
+        "copies": len(scores[0]) - 1 if scores else None,
+        "draws": len(scores) or None,
         **{
             name: table[column].n_unique()
             for name, column in (("chromosomes", "CHROM"), ("groups", "GROUP"), ("draws", "DRAW"))

@@ -9,11 +9,12 @@ import polars as pl
 
 from hidemk_cli.errors import InputError, UsageError, nearest
 from hidemk_cli.inputs.calls import VARIANT_COLUMNS, variant_id
+from hidemk_cli.inputs.scores import is_score
 from hidemk_cli.results.cells import MISSING_ALLELES, known, provisional, tidy, word
 from hidemk_cli.results.reference import settle_reference
 from hidemk_cli.results.vcf import vcf_parts
 from hidemk_cli.runtime import log
-from hidemk_cli.selection.columns import first_rows, is_score
+from hidemk_cli.selection.columns import first_rows
 
 FORMATS = ("tsv", "vcf", "bed", "avinput", "ids", "ranges")
 MAX_POSITION = 2**31 - 2  # the highest that PLINK 2 reads
@@ -97,8 +98,8 @@ def _spans(table: pl.DataFrame, flank: float) -> pl.DataFrame:
 
 
 def _bed(table: pl.DataFrame, flank: float) -> pl.DataFrame:
-    # Rows that share a group stand for its variants, not for the group.
-    if "GROUP" in table.columns and table["GROUP"].n_unique() < table.height:
+    # Rows that share a group and a span stand for its variants. A group's credible sets each have their own span.
+    if "GROUP" in table.columns and table.select(pl.col("^(GROUP|START|END)$")).is_duplicated().any():
         table = table.drop("START", "END", strict=False)
     return _spans(table, flank).select("CHROM", pl.col("START") - 1, "END", "ID")
 

@@ -1,13 +1,8 @@
 """The columns of the tables that hold a row for each variant."""
 
-import re
 from collections.abc import Collection
 
 import polars as pl
-
-
-def is_score(name: str) -> bool:
-    return re.fullmatch(r"T(0|[1-9][0-9]*)", name) is not None
 
 
 def first_rows(table: pl.DataFrame, name: str) -> pl.Series:

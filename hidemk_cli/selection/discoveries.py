@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import polars as pl
@@ -10,11 +11,12 @@ from hidemk_cli.errors import UsageError
 from hidemk_cli.inputs.calls import VARIANT_COLUMNS
 from hidemk_cli.runtime import log
 from hidemk_cli.selection.columns import make_room
-from hidemk_cli.selection.evalues import e_bh_q_values, e_values
+from hidemk_cli.selection.evalues import e_curve, e_values
 from hidemk_cli.selection.guarantee import guarantee_constant
-from hidemk_cli.selection.knockoff_filter import ROUNDING, Floats, Indices, Mask, meets, q_values
+from hidemk_cli.selection.knockoff_filter import ROUNDING, FdpCurve, Floats, Indices, Mask
 from hidemk_cli.selection.layers import Layer, build_layers
 from hidemk_cli.selection.multilayer import holding, multilayer_filter
+from hidemk_cli.selection.sets import SET_COLUMNS, credible_sets
 
 
 @dataclass(frozen=True)
@@ -24,37 +26,71 @@ class Selection:
     layers: list[Layer]
     targets: list[float]  # as applied, so after any division for the guarantee
     selected: Mask  # for each variant, in genome order
-    thresholds: list[float]  # on tau; inf with no discovery
+    thresholds: list[float]  # on W, or on the e-value; inf with no discovery
     q_values: list[Floats]
-    e_values: Floats | None = None  # with several draws
+    e_values: list[Floats] | None = None  # where they select
 
-    def table(self, layer: int = 0, *, everything: bool = False, variants: bool = False) -> pl.DataFrame:
-        """A layer's discoveries in genome order, one row a group, led by its best variant.
+    @cached_property
+    def sets(self) -> list[pl.DataFrame | None]:
+        return [credible_sets(layer) for layer in self.layers]
 
-        `everything` lists what is not selected too, and adds SELECTED. `variants` gives each variant a row.
+    def table(
+        self, layer: int = 0, *, everything: bool = False, variants: bool = False, sets: bool = False
+    ) -> pl.DataFrame:
+        """A layer's discoveries in genome order, one row a group, led by its likeliest variant.
+
+        `everything` lists what is not selected too, and adds SELECTED. `sets` gives each credible set a row, with its
+        own span. `variants` gives each member a row.
         """
         if not 0 <= layer < len(self.layers):
             raise UsageError(f"there is no layer {layer + 1}: the layers are numbered from 1 to {len(self.layers)}")
-        chosen = self.layers[layer]
-        rows = np.arange(len(self.selected)) if variants else self._leads(chosen)
+        chosen, marked = self.layers[layer], self.sets[layer]
+        if not sets:
+            rows = np.arange(len(self.selected)) if variants else self._leads(layer)
+        elif marked is None:
+            raise UsageError("--sets: the table has no PIP and SIGNAL; train again to get them")
+        else:
+            marked = (marked.drop("ROW").explode("ROWS").rename({"ROWS": "ROW"}) if variants else marked).sort("ROW")
+            rows = marked["ROW"].to_numpy()
+        selected = self.selected if variants and not sets else holding(chosen.groups, self.selected)[chosen.groups]
         if not everything:
-            rows = rows[self.selected[rows]]
-        added = [pl.Series(name, values[chosen.groups[rows]]) for name, values in self._group_columns(layer).items()]
+            rows = rows[selected[rows]]
+        groups = chosen.groups[rows]
+        added = pl.DataFrame({name: values[groups] for name, values in self._group_columns(layer).items()})
+        last = pl.DataFrame({"WINS": chosen.statistics.wins.mean(axis=0)[groups].round(3)})
+        if marked is not None:
+            marked = pl.DataFrame({"ROW": rows}).join(marked, on="ROW", how="left", maintain_order="left")
+            added = added.with_columns(marked.select("START", "END") if sets else [])
+            last = last.with_columns([] if variants else marked.select(SET_COLUMNS))
         if len(self.layers) > 1:
-            added += [each.variants["GROUP"].gather(rows).alias(f"GROUP_{each.name}") for each in self.layers]
+            names = (each.variants["GROUP"].gather(rows).alias(f"GROUP_{each.name}") for each in self.layers)
+            added = added.with_columns(names)
         if everything:
-            added.append(pl.Series("SELECTED", self.selected[rows]))
-        listed = make_room(chosen.variants[rows], [column.name for column in added])
-        first = [*VARIANT_COLUMNS, "GROUP"]
-        return listed.select(*first, *added).hstack(listed.drop(first))
+            added = added.with_columns(SELECTED=pl.Series(selected[rows]))
+        listed, first = make_room(chosen.variants[rows], added.columns + last.columns), [*VARIANT_COLUMNS, "GROUP"]
+        return listed.select(first).hstack(added).hstack(listed.drop(first)).hstack(last)
 
-    def _leads(self, layer: Layer) -> Indices:
-        """The row of each group's highest score, among its selected variants if it has any; the first of a tie."""
+    def smallest_q(self, layer: int) -> float:
+        """By the pooled filter, in that layer alone."""
+        return float(FdpCurve.pooled(self.layers[layer].statistics).q_values().min(initial=1))
+
+    def fewest(self, layer: int) -> int:
+        """The filter selects no group, or at least this many. E-values filter each draw at half the target."""
+        statistics = self.layers[layer].statistics
+        controls = statistics.copies * (0.5 if self.e_values else statistics.draws)
+        return int(np.ceil((1 - ROUNDING) / (controls * self.targets[layer])))
+
+    def _leads(self, index: int) -> Indices:
+        """The row of the likeliest variant of each group's strongest signal. With no credible set, that of its highest
+        score, among its selected variants if it has any; the first of a tie."""
+        layer, sets = self.layers[index], self.sets[index]
         competing = self.selected | ~holding(layer.groups, self.selected)[layer.groups]
-        best = np.zeros(len(layer.scores))
-        np.maximum.at(best, layer.groups[competing], layer.originals[competing])
-        rows = np.flatnonzero(competing & (layer.originals == best[layer.groups]))
-        return np.sort(rows[np.unique(layer.groups[rows], return_index=True)[1]])
+        order = np.lexsort((-layer.originals, ~competing, layer.groups))
+        leads = order[np.unique(layer.groups[order], return_index=True)[1]]
+        if sets is not None:
+            strongest = sets.unique("NUMBER", keep="first")
+            leads[strongest["NUMBER"].to_numpy()] = strongest["ROW"].to_numpy()
+        return np.sort(leads)
 
     def _group_columns(self, index: int) -> dict[str, np.ndarray]:
         layer = self.layers[index]
@@ -62,15 +98,16 @@ class Selection:
         start, end = np.full(len(layer.scores), positions.max(initial=0)), np.zeros(len(layer.scores), np.int64)
         np.minimum.at(start, layer.groups, positions)
         np.maximum.at(end, layer.groups, positions)
+        w, best = statistics.w, statistics.kappa[statistics.tau.argmax(axis=0), np.arange(len(start))]
         return {
             "START": start,
             "END": end,
             "N_VARIANTS": np.bincount(layer.groups),
-            "KAPPA": statistics.kappa,
-            "TAU": statistics.tau,
-            "W": statistics.tau * statistics.wins,
+            "KAPPA": np.where(w > 0, 0, best),
+            "TAU": np.where(w > 0, w, statistics.tau.mean(axis=0)),
+            "W": w,
             "Q": self.q_values[index],
-            **({} if self.e_values is None else {"E_VALUE": self.e_values}),
+            **({} if self.e_values is None else {"E_VALUE": self.e_values[index]}),
         }
 
 
@@ -82,29 +119,34 @@ def select_groups(
     sources: Sequence[str] | None = None,
     guarantee: bool = False,
 ) -> Selection:
-    """Apply the knockoff filter to one importance table, e-BH to its draws, or the multilayer filter to several.
+    """Apply the pooled knockoff filter to one importance table, or the multilayer filter to several.
 
     `fdr` has one target, or one for each table. `names` label the layers, and `sources` name the tables in errors.
-    `guarantee` divides each target by the multilayer filter's constant for that layer's number of copies.
+    `guarantee` selects by e-values or, with one draw, divides each target by the multilayer filter's constant.
     """
     names = names or [f"layer{number}" for number in range(1, len(tables) + 1)]
     check_options(len(tables), fdr, names)
     layers = build_layers(tables, names, sources or names)
     if len({layer.variants["ORIGIN"].first() for layer in layers if "ORIGIN" in layer.variants.columns}) > 1:
         log.warning("the tables come from different traits or samples: their ORIGIN columns differ")
-    targets = list(fdr) * (len(layers) // len(fdr))
-    if guarantee:
-        targets = [target / guarantee_constant(layer.statistics.copies) for target, layer in zip(targets, layers)]
-        if len(layers) == 1:
-            log.warning("--guarantee lowers the target to %.3g, which one layer does not need", targets[0])
-    if len(layers[0].draws) > 1:
-        selection = _combine_draws(layers[0], targets[0])
-    else:
-        outcome = multilayer_filter([each.statistics for each in layers], [each.groups for each in layers], targets)
-        selection = Selection(layers, targets, outcome.selected, outcome.thresholds, outcome.q_values)
+    selection = apply_filter(layers, fdr, guarantee)
     for index in range(len(layers)):
         _log_layer(selection, index)
     return selection
+
+
+def apply_filter(layers: list[Layer], fdr: Sequence[float], guarantee: bool = False) -> Selection:
+    targets = list(fdr) * (len(layers) // len(fdr))
+    e = None
+    if guarantee and any(layer.statistics.draws > 1 for layer in layers):
+        e = [e_values(layer.statistics, target) for layer, target in zip(layers, targets)]
+    elif guarantee:
+        targets = [target / guarantee_constant(layer.statistics.copies) for target, layer in zip(targets, layers)]
+        if len(layers) == 1:
+            log.warning("--guarantee lowers the target to %.3g, which one layer does not need", targets[0])
+    curves = [*map(e_curve, e)] if e else [FdpCurve.pooled(layer.statistics) for layer in layers]
+    outcome = multilayer_filter(curves, [layer.groups for layer in layers], targets)
+    return Selection(layers, targets, outcome.selected, outcome.thresholds, outcome.q_values, e)
 
 
 def check_options(layers: int, fdr: Sequence[float], names: Sequence[str]) -> None:
@@ -119,45 +161,22 @@ def check_options(layers: int, fdr: Sequence[float], names: Sequence[str]) -> No
         raise UsageError(f"each of the {layers} layers needs a name of its own; given: {', '.join(names)}")
 
 
-def _combine_draws(layer: Layer, target: float) -> Selection:
-    e = e_values(layer.draws, target)
-    q = e_bh_q_values(e)
-    found = meets(q, target)
-    least_tau = float(layer.statistics.tau[found].min(initial=np.inf))
-    return Selection([layer], [target], found[layer.groups], [least_tau], [q], e)
-
-
 def _log_layer(selection: Selection, index: int) -> None:
-    layer, target = selection.layers[index], selection.targets[index]
-    layered, redrawn = len(selection.layers) > 1, len(layer.draws) > 1
-    label = f"{layer.name}: " if layered else ""
-    groups, copies = len(layer.scores), layer.statistics.copies
+    layer, target, layered = selection.layers[index], selection.targets[index], len(selection.layers) > 1
+    label, groups, statistics = f"{layer.name}: " if layered else "", len(layer.scores), layer.statistics
     if found := int(holding(layer.groups, selection.selected).sum()):
         noun = "discovery" if found == 1 else "discoveries"
         log.info("%s%s %s among %s groups at an FDR of %.3g", label, f"{found:,}", noun, f"{groups:,}", target)
         return
     # With nothing selected, Q is often 1 throughout; the plain filter's q-values still say how near the data came.
-    smallest = selection.q_values[index].min(initial=1)
-    alone = min(q_values(draw).min(initial=1) for draw in layer.draws) if layered or redrawn else smallest
-    if layered:
-        reached = f"{alone:.3g} in this layer alone"
-    elif redrawn:
-        reached = f"{smallest:.3g} ({alone:.3g} in the best draw alone)"
-    else:
-        reached = f"{smallest:.3g}"
-    log.warning("%sno discoveries at an FDR of %.3g; the smallest q reached is %s", label, target, reached)
-    # Each of several draws is filtered at half the target.
-    needed = (2 if redrawn else 1) / (copies * target * (1 + ROUNDING))
+    alone = " in this layer alone" * layered + " without --guarantee" * bool(selection.e_values)
+    message = "%sno discoveries at an FDR of %.3g; the smallest q reached is %.3g%s"
+    log.warning(message, label, target, selection.smallest_q(index), alone)
+    needed = selection.fewest(index)
+    clear = int((statistics.w > statistics.tau[~statistics.wins].max(initial=0)).sum())
     if groups < needed:
-        message = (
-            "%stoo few groups: with M = %d, this FDR needs at least %.0f discoveries, and there are only %d groups"
-        )
-        log.warning(message, label, copies, np.ceil(needed), groups)
-    elif not layered and not redrawn:
-        statistics = layer.statistics
-        clear = int((statistics.wins & (statistics.tau > statistics.tau[~statistics.wins].max(initial=0))).sum())
-        if clear:
-            message = (
-                "%d group(s) outscore every copy, but with M = %d this FDR needs %.0f; see --all, or draw --copies %.0f"
-            )
-            log.warning(message, clear, copies, np.ceil(needed), np.ceil(needed * copies / clear))
+        message = "%stoo few groups: with M = %d, this FDR needs at least %d discoveries, and there are only %d groups"
+        log.warning(message, label, statistics.copies, needed, groups)
+    elif 0 < clear < needed and not alone:
+        message = "%d group(s) outscore every copy, but this FDR needs %d; see --all, or make --draws %.0f"
+        log.warning(message, clear, needed, np.ceil((1 - ROUNDING) / (statistics.copies * target * clear)))

@@ -1,4 +1,4 @@
-"""The multiple-knockoff filter: from the scores of originals and copies to kappa, tau and q-values."""
+"""The multiple-knockoff filter, pooled over draws: from the scores to kappa, tau and q-values."""
 
 from dataclasses import dataclass
 
@@ -19,19 +19,31 @@ ROUNDING = 10.0**-DIGITS
 
 @dataclass(frozen=True)
 class Statistics:
-    """For each group, which column has the top score (kappa; 0 is the original) and by how much (tau)."""
+    """For each draw and group, which column has the top score (kappa; 0 is the original) and by how much (tau)."""
 
-    kappa: Indices
+    kappa: Indices  # (draws, groups)
     tau: Floats
     copies: int
 
     @property
+    def draws(self) -> int:
+        return len(self.tau)
+
+    @property
     def wins(self) -> Mask:
-        """The groups that can be selected."""
         return (self.kappa == 0) & (self.tau > 0)
 
-    def passing(self, threshold: float) -> Mask:
-        return self.wins & (self.tau >= threshold)
+    @property
+    def w(self) -> Floats:
+        """Each group's tau where the original wins, and otherwise 0, averaged over the draws."""
+        return _rounded((self.tau * self.wins).mean(axis=0))
+
+    def draw(self, index: int) -> "Statistics":
+        return Statistics(self.kappa[index, None], self.tau[index, None], self.copies)
+
+
+def _rounded(values: Floats) -> Floats:
+    return pl.Series(values.ravel()).round_sig_figs(DIGITS).to_numpy().reshape(values.shape)
 
 
 def group_scores(scores: Floats, groups: Indices) -> Floats:
@@ -40,15 +52,16 @@ def group_scores(scores: Floats, groups: Indices) -> Floats:
 
 
 def knockoff_statistics(scores: Floats) -> Statistics:
-    """From (groups, M + 1) scores. Tau is the top score less the median of the others, and a tie goes to a copy."""
-    copies = scores.shape[1] - 1
-    ranked = np.sort(scores, axis=1)
-    top = ranked[:, -1]
-    ties_top = scores[:, 1:] >= (top * (1 - ROUNDING))[:, None]
-    kappa = np.where(ties_top.any(axis=1), ties_top.argmax(axis=1) + 1, 0)
-    tau = top - (ranked[:, (copies - 1) // 2] / 2 + ranked[:, copies // 2] / 2)
+    """From (groups, M + 1) scores, or several draws of them. Tau is the top score less the median of the others, and a
+    tie goes to a copy."""
+    scores, copies = np.array(scores, ndmin=3), scores.shape[-1] - 1
+    ranked = np.sort(scores)
+    top = ranked[..., -1]
+    ties_top = scores[..., 1:] >= (top * (1 - ROUNDING))[..., None]
+    kappa = np.where(ties_top.any(axis=-1), ties_top.argmax(axis=-1) + 1, 0)
+    tau = top - (ranked[..., (copies - 1) // 2] / 2 + ranked[..., copies // 2] / 2)
     tau[tau <= top * ROUNDING] = 0
-    return Statistics(kappa, pl.Series(tau).round_sig_figs(DIGITS).to_numpy(), copies)
+    return Statistics(kappa, _rounded(tau), copies)
 
 
 def meets(estimate: Floats, target: float) -> Mask:
@@ -56,40 +69,36 @@ def meets(estimate: Floats, target: float) -> Mask:
     return estimate <= target * (1 + ROUNDING)
 
 
+@dataclass(frozen=True)
 class FdpCurve:
-    """The estimated false discovery proportion at each threshold that matters: the distinct positive taus, rising."""
+    """Groups ranked by a strength, and how many null ones are taken to reach each threshold on it."""
 
-    def __init__(self, statistics: Statistics) -> None:
-        self.statistics = statistics
-        positive = statistics.tau > 0
-        self.thresholds, steps = np.unique(statistics.tau[positive], return_inverse=True)
-        self._steps = np.zeros(len(positive), np.int64)
-        self._steps[positive] = steps
-        self._losses = self._reaching(positive & (statistics.kappa > 0))
+    strength: Floats  # 0 for a group that cannot be selected
+    thresholds: Floats  # rising, with every positive strength among them
+    nulls: Floats  # times `divisor`, which is kept apart so that whole numbers stay exact
+    divisor: int = 1
 
-    def _reaching(self, groups: Mask) -> Indices:
-        return np.bincount(self._steps[groups], minlength=len(self.thresholds))[::-1].cumsum()[::-1]
+    @classmethod
+    def pooled(cls, statistics: Statistics) -> "FdpCurve":
+        """The copies' wins in all draws count the nulls. With one draw this is the knockoff filter."""
+        w, losses = statistics.w, np.sort(statistics.tau[(statistics.kappa > 0) & (statistics.tau > 0)])
+        thresholds = np.union1d(w[w > 0], losses)
+        reaching = len(losses) - np.searchsorted(losses, thresholds)
+        return cls(w, thresholds, 1.0 + reaching, statistics.draws * statistics.copies)
 
-    def estimates(self, eligible: Mask) -> Floats:
-        """The estimate at each threshold when, of the groups that win, only the `eligible` ones can be selected."""
-        return (1 + self._losses) / (self.statistics.copies * np.maximum(1, self._reaching(eligible)))
+    def passing(self, threshold: float) -> Mask:
+        return (self.strength > 0) & (self.strength >= threshold)
 
-    def threshold(self, eligible: Mask, target: float) -> float:
+    def estimates(self, eligible: Mask | bool = True) -> Floats:
+        """The false discovery proportion at each threshold, when only the `eligible` groups can be selected."""
+        ranked = np.sort(self.strength * eligible)
+        return self.nulls / (self.divisor * np.maximum(1, len(ranked) - np.searchsorted(ranked, self.thresholds)))
+
+    def threshold(self, target: float, eligible: Mask | bool = True) -> float:
         """The lowest threshold that meets the target, or inf."""
         return float(self.thresholds[meets(self.estimates(eligible), target)].min(initial=np.inf))
 
-    def q_values(self, eligible: Mask) -> Floats:
+    def q_values(self, eligible: Mask | bool = True) -> Floats:
         """For each eligible group, the least estimate at a threshold that it passes; 1 for the others."""
-        q = np.ones(len(eligible))
-        q[eligible] = np.minimum.accumulate(self.estimates(eligible).clip(max=1))[self._steps[eligible]]
-        return q
-
-
-def q_values(statistics: Statistics) -> Floats:
-    """The smallest target at which each group is selected."""
-    return FdpCurve(statistics).q_values(statistics.wins)
-
-
-def threshold(statistics: Statistics, target: float) -> float:
-    """The least tau that a selected group needs, or inf."""
-    return FdpCurve(statistics).threshold(statistics.wins, target)
+        least = np.minimum.accumulate(np.append(1, self.estimates(eligible)))
+        return least[np.searchsorted(self.thresholds, self.strength * eligible, "right")]

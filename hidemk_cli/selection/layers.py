@@ -6,16 +6,17 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from hidemk_cli.errors import InputError, UsageError
+from hidemk_cli.errors import InputError
 from hidemk_cli.inputs.calls import VARIANT_COLUMNS
 from hidemk_cli.inputs.chromosomes import ANY_SPECIES, canonical_names, genome_order
-from hidemk_cli.selection.columns import first_rows, is_score
+from hidemk_cli.inputs.scores import score_columns
+from hidemk_cli.selection.columns import first_rows
 from hidemk_cli.selection.knockoff_filter import Floats, Indices, Statistics, group_scores, knockoff_statistics
 
 
 @dataclass(frozen=True)
 class Layer:
-    """One importance table. With several draws, `originals`, `scores` and `statistics` are those of their mean."""
+    """One importance table. With several draws, `originals` and `scores` are their means."""
 
     name: str
     variants: pl.DataFrame  # in genome order, without the scores
@@ -23,14 +24,10 @@ class Layer:
     originals: Floats  # each variant's |T0|
     scores: Floats  # (groups, M + 1)
     statistics: Statistics
-    draws: list[Statistics]
 
 
 def build_layers(tables: Sequence[pl.DataFrame], names: Sequence[str], sources: Sequence[str]) -> list[Layer]:
     draws = [_split_draws(table) for table in tables]
-    for parts, source in zip(draws, sources):
-        if len(parts) > 1 and len(tables) > 1:
-            raise UsageError(f"{source}: has {len(parts)} draws; no theory covers several draws with several layers")
     matched = len(tables) > 1 or len(draws[0]) > 1
     draws = [[_in_genome_order(part, matched) for part in parts] for parts in draws]
     for parts, source in zip(draws[1:], sources[1:]):
@@ -39,6 +36,7 @@ def build_layers(tables: Sequence[pl.DataFrame], names: Sequence[str], sources: 
 
 
 def _split_draws(table: pl.DataFrame) -> list[pl.DataFrame]:
+    """A table may have its draws in rows, under DRAW, as well as in columns."""
     return table.partition_by("DRAW") if "DRAW" in table.columns and table.height else [table]
 
 
@@ -74,17 +72,14 @@ def _layer(draws: list[pl.DataFrame], name: str, source: str) -> Layer:
         labels = [f"draw {draws[0]['DRAW'][0]}", f"{source}, draw {draw['DRAW'][0]}"]
         _require_same(draws[0], draw, [*VARIANT_COLUMNS, "GROUP"], labels, "draws must share their variants and groups")
     groups = _number_groups(draws[0], source)
-    columns = [f"T{copy}" for copy in range(sum(map(is_score, draws[0].columns)))]
-    sums = [group_scores(draw.select(columns).to_numpy(), groups) for draw in draws]
-    mean = np.mean(sums, axis=0)
+    names, variants = score_columns(draws[0].columns), draws[0]
+    sums = np.array([group_scores(draw.select(each).to_numpy(), groups) for draw in draws for each in names])
+    mean = sums.mean(axis=0)
     if not np.isfinite(mean).all():
         raise InputError(f"{source}: a score is missing, infinite or too large to add up")
-    originals = np.abs([draw["T0"].to_numpy() for draw in draws])
-    variants = draws[0]
+    originals = np.array([np.abs([draw[each[0]].to_numpy() for each in names]).mean(axis=0) for draw in draws])
     if len(draws) > 1:
         # A variant's kind and partner come from the draw that saw it best.
         variants = pl.concat(draws)[originals.argmax(axis=0) * len(groups) + np.arange(len(groups))]
-    statistics = [knockoff_statistics(scores) for scores in sums]
-    overall = knockoff_statistics(mean) if len(draws) > 1 else statistics[0]
-    variants = variants.drop(*columns, "DRAW", strict=False)
-    return Layer(name, variants, groups, originals.mean(axis=0), mean, overall, statistics)
+    variants = variants.drop(*(name for each in names for name in each), "DRAW", strict=False)
+    return Layer(name, variants, groups, originals.mean(axis=0), mean, knockoff_statistics(sums))

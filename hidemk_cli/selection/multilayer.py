@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hidemk_cli.selection.knockoff_filter import FdpCurve, Floats, Indices, Mask, Statistics
+from hidemk_cli.selection.knockoff_filter import FdpCurve, Floats, Indices, Mask
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """The selected variants and, for each layer, the threshold on tau (inf with no discovery) and its groups' Q."""
+    """The selected variants and, for each layer, its threshold (inf with no discovery) and its groups' Q."""
 
     selected: Mask
     thresholds: list[float]
@@ -22,27 +22,26 @@ def holding(groups: Indices, variants: Mask) -> Mask:
     return np.bincount(groups, variants) > 0
 
 
-def multilayer_filter(layers: Sequence[Statistics], groups: Sequence[Indices], targets: Sequence[float]) -> Outcome:
+def multilayer_filter(curves: Sequence[FdpCurve], groups: Sequence[Indices], targets: Sequence[float]) -> Outcome:
     """The lowest thresholds that meet every layer's target. `groups[l]` is each variant's group number in layer l.
 
     A group's Q is the smallest target of its layer that selects it while the other layers keep their thresholds.
     """
-    curves = [FdpCurve(layer) for layer in layers]
-    thresholds = [0.0] * len(layers)
-    passing = [layer.wins[group] for layer, group in zip(layers, groups)]
+    thresholds = [0.0] * len(curves)
+    passing = [curve.passing(0)[group] for curve, group in zip(curves, groups)]
 
     def eligible(index: int) -> Mask:
         others = np.logical_and.reduce(passing[:index] + passing[index + 1 :])
-        return holding(groups[index], layers[index].wins[groups[index]] & others)
+        return holding(groups[index], curves[index].passing(0)[groups[index]] & others)
 
     # A higher threshold only raises the other layers' estimates, so no threshold ever comes down and the loop ends.
     previous = None
     while thresholds != previous:
         previous = thresholds.copy()
-        for index, layer in enumerate(layers):
-            thresholds[index] = curves[index].threshold(eligible(index), targets[index])
-            passing[index] = layer.passing(thresholds[index])[groups[index]]
+        for index, curve in enumerate(curves):
+            thresholds[index] = curve.threshold(targets[index], eligible(index))
+            passing[index] = curve.passing(thresholds[index])[groups[index]]
 
     selected = np.logical_and.reduce(passing)
     q_values = [curve.q_values(eligible(index)) for index, curve in enumerate(curves)]
-    return Outcome(selected, thresholds if selected.any() else [np.inf] * len(layers), q_values)
+    return Outcome(selected, thresholds if selected.any() else [np.inf] * len(curves), q_values)

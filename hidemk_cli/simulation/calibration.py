@@ -11,12 +11,13 @@ from hidemk_cli.config import General, PlantingSettings, SelectSettings, TrainSe
 from hidemk_cli.errors import InputError
 from hidemk_cli.knockoffs.store import Knockoffs
 from hidemk_cli.models.columns import Columns
-from hidemk_cli.models.fit import importance_table
+from hidemk_cli.models.fit import Scores
 from hidemk_cli.models.methods import score_trait
 from hidemk_cli.models.response import Response
 from hidemk_cli.models.study import covariates_of, families_of
-from hidemk_cli.models.training import check_settings, crowds_of, require_room
-from hidemk_cli.runtime import choose_device, log, progress, quietly, random_stream, thread_count
+from hidemk_cli.models.tables import score_table
+from hidemk_cli.models.training import Crew, check_settings, crowds_of
+from hidemk_cli.runtime import choose_device, log, progress, quietly, random_stream
 from hidemk_cli.selection.discoveries import select_groups
 from hidemk_cli.simulation.background import plant_background
 from hidemk_cli.simulation.planting import plant
@@ -76,30 +77,28 @@ def plant_traits(
 def importance_tables(
     knockoffs: Knockoffs, traits: Sequence[PlantedTrait], settings: TrainSettings, general: General
 ) -> Iterator[pl.DataFrame]:
-    """What `train` and `importance` would give for each trait."""
-    families, threads = families_of(knockoffs, settings.families), thread_count(general.threads)
-    known = covariates_of(knockoffs, settings.families)
-    draws = [
-        Columns(knockoffs, draw=draw, seed=general.seed, threads=threads, device=general.device)
-        for draw in range(knockoffs.draws)
-    ]
-    require_room(knockoffs, settings)
+    """The scores that `train` would give each trait."""
+    families, known = families_of(knockoffs, settings.families), covariates_of(knockoffs, settings.families)
+    responses, crew = [], Crew(knockoffs, settings, general)
     for number, trait in enumerate(traits, 1):
         covariates = np.column_stack([known.values, *([] if trait.covariate is None else [trait.covariate])])
         leftovers = np.zeros(covariates.shape[1])
         leftovers[: len(known.names)] = [knockoffs.leftovers.get(name, 0) for name in known.names]
-        response = Response(
-            f"planted {number}",
-            trait.values.astype(float),
-            trait.values.dtype == np.int8,
-            covariates,
-            families,
-            leftovers,
+        binary = trait.values.dtype == np.int8
+        responses.append(
+            Response(f"planted {number}", trait.values.astype(float), binary, covariates, families, leftovers)
         )
-        scores = [score_trait(columns, response, settings, general.seed, tested=trait.counted) for columns in draws]
-        yield importance_table(
-            knockoffs.variants, scores, crowds_of(knockoffs, [each.scores for each in scores], settings), None, "."
-        )
+
+    def score(columns: Columns, trait: int) -> Scores:
+        return score_trait(columns, responses[trait], settings, general.seed, tested=traits[trait].counted)
+
+    for first in range(0, len(traits), TRAITS_PER_HALF):
+        batch = range(first, min(first + TRAITS_PER_HALF, len(traits)))
+        scores = list(crew.run(score, [(draw, trait) for draw in range(knockoffs.draws) for trait in batch]))
+        for draws in (scores[at :: len(batch)] for at in range(len(batch))):
+            yield score_table(
+                knockoffs.variants, draws, crowds_of(knockoffs, [each.scores for each in draws], settings)
+            )
 
 
 def judge(

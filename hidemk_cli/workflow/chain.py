@@ -1,8 +1,10 @@
 """The five steps in a row, with every input checked before the first of them starts."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+
+import numpy as np
 
 from hidemk_cli.artifacts import Workspace, digest
 from hidemk_cli.config import (
@@ -15,19 +17,39 @@ from hidemk_cli.config import (
     TrainSettings,
     TraitInputs,
 )
-from hidemk_cli.errors import UsageError
 from hidemk_cli.inputs.traits import Trait
 from hidemk_cli.knockoffs import generate
 from hidemk_cli.knockoffs.groups import parse_grouping
 from hidemk_cli.knockoffs.store import Knockoffs, open_knockoffs
 from hidemk_cli.models import study
-from hidemk_cli.models.fit import Fit
-from hidemk_cli.models.training import settings_record, write_fit
+from hidemk_cli.models.fit import Claims, Fit, FollowUp
+from hidemk_cli.models.tables import importance_table, pairs_table, unresolved_table
+from hidemk_cli.models.training import Crew, settings_record
 from hidemk_cli.results.annotation import annotate_table
 from hidemk_cli.results.formats import write_table
-from hidemk_cli.runtime import choose_device, log
-from hidemk_cli.selection.discoveries import check_options, select_groups
-from hidemk_cli.workflow.layout import GENES, RUN, Layout, layer_names
+from hidemk_cli.runtime import choose_device, log, quietly
+from hidemk_cli.selection.discoveries import apply_filter, check_options, select_groups
+from hidemk_cli.selection.layers import build_layers
+from hidemk_cli.workflow.fitting import ROW, claims_of, write_fit
+from hidemk_cli.workflow.layout import FOLLOW_UP, GENES, PAIRS, RUN, SETS, UNRESOLVED, Layout, layer_names
+
+
+@dataclass(frozen=True)
+class _Fitted:
+    fit: Fit
+    study: study.Study
+    crew: Crew
+
+    def follow_up(self, trait: int, claims: Claims) -> FollowUp:
+        """The fit has that of the default target, with its layer alone."""
+        if (stored := self.fit.follow_up(trait)) and np.array_equal(stored.leads, claims.leads):
+            return stored
+        from hidemk_cli.models.description.follow_up import follow_up
+
+        with quietly():
+            given = self.study.response(trait)[0], self.fit.description(trait), claims
+        (found,) = self.crew.run(lambda originals, _: follow_up(originals, *given), [(None, trait)])
+        return found
 
 
 class Chain:
@@ -35,8 +57,6 @@ class Chain:
         self.out, self.options, self.report, self.force = out, options, report, force
         inputs, tables, first = options[GenotypeInputs], options[CovariateInputs], options[KnockoffSettings]
         self.settings = [replace(first, groups=spec) for spec in layers or [first.groups]]
-        if len(self.settings) > 1 and first.draws > 1:
-            raise UsageError("--draws with several --layers: no theory covers the two together")
         names = layer_names([settings.groups for settings in self.settings])
         check_options(len(names), options[SelectSettings].fdr, names)
         self.genes = generate.genes_of(inputs)
@@ -110,6 +130,7 @@ class Chain:
     def _analyse(self, workspace: Workspace, general: General) -> None:
         layout, settings = self.layout, self.options[TrainSettings]
         self.draw()
+        fitted = []
         for layer in range(len(layout.layers)):
             knockoffs = open_knockoffs(self.out / layout.knockoffs(layer))
             if self.genes:
@@ -119,22 +140,31 @@ class Chain:
             families = "auto" if same else settings.families
             joined = study.join_study(knockoffs, self._kept_traits, knockoffs.covariates, families)
             write_fit(knockoffs, joined, self.out / layout.fit(layer), settings, general, force=self.force)
+            fitted.append(_Fitted(Fit(self.out / layout.fit(layer)), joined, Crew(knockoffs, settings, general)))
         if self.genes:
             workspace.save_table(GENES, self.genes.table.rename({"CHROM": "#CHROM"}))
-        fits = [Fit(self.out / layout.fit(layer)) for layer in range(len(layout.layers))]
         for trait in range(len(layout.traits)):
-            self._write_results(workspace, fits, trait)
+            self._write_results(workspace, fitted, trait)
         workspace.finish({})
 
-    def _write_results(self, workspace: Workspace, fits: list[Fit], trait: int) -> None:
-        layout, select = self.layout, self.options[SelectSettings]
-        tables = [fit.importance(trait) for fit in fits]
-        selection = select_groups(tables, fdr=select.fdr, names=layout.layers, guarantee=select.guarantee)
-        for layer, importance in enumerate(tables):
-            found = selection.table(layer)
-            found = annotate_table(found, self.genes, source="the genotypes") if self.genes else found
-            outputs = {layout.importance(trait, layer): importance, layout.discoveries(trait, layer): found}
-            for name, table in (outputs | ({} if layer else {layout.discoveries(trait): found})).items():
-                with workspace.writing(name) as stream:
-                    write_table(table, stream)
-        log.info("trait %s: see %s", layout.traits[trait], self.out / layout.discoveries(trait))
+    def _write_results(self, workspace: Workspace, fitted: list[_Fitted], trait: int) -> None:
+        layout, select, names = self.layout, self.options[SelectSettings], self.layout.layers
+        numbered = [importance_table(each.fit, trait).with_row_index(ROW) for each in fitted]
+        with quietly():
+            selection = apply_filter(build_layers(numbered, names, names), select.fdr, select.guarantee)
+        follow_ups = [each.follow_up(trait, claims_of(selection, layer)) for layer, each in enumerate(fitted)]
+        tables = [importance_table(each.fit, trait, own) for each, own in zip(fitted, follow_ups)]
+        selection = select_groups(tables, fdr=select.fdr, names=names, guarantee=select.guarantee)
+        found = {layout.discoveries(trait, layer): selection.table(layer) for layer in range(len(names))}
+        found[layout.discoveries(trait)] = selection.table()
+        found[layout.beside(trait, SETS)] = selection.table(sets=True)
+        found[layout.beside(trait, UNRESOLVED)] = unresolved = unresolved_table(tables[0], follow_ups[0])
+        if self.genes:
+            found = {name: annotate_table(table, self.genes, source="the genotypes") for name, table in found.items()}
+        found[layout.beside(trait, PAIRS)] = pairs_table(tables[0], follow_ups[0])
+        for name, table in (found | {layout.importance(trait, at): each for at, each in enumerate(tables)}).items():
+            with workspace.writing(name) as stream:
+                write_table(table, stream)
+        workspace.save_arrays(layout.beside(trait, FOLLOW_UP), asdict(follow_ups[0]))
+        more = f", and {UNRESOLVED} for {len(unresolved)} more associated" * bool(len(unresolved))
+        log.info("trait %s: see %s%s", layout.traits[trait], self.out / layout.discoveries(trait), more)

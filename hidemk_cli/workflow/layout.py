@@ -10,6 +10,8 @@ from hidemk_cli.artifacts import Kind
 
 RUN = Kind("run", ())
 GENES = "genes.tsv"  # the annotation that the run used, for its report
+# What goes with the first layer's discoveries.
+BESIDE = SETS, PAIRS, UNRESOLVED, FOLLOW_UP = "credible_sets.tsv", "pairs.tsv", "unresolved.tsv", "follow-up.npz"
 _RESERVED = {"knockoffs", "fit", "slurm", "scratch"}
 
 
@@ -62,6 +64,10 @@ class Layout:
         """With no layer, the first layer's under the plain name."""
         return self._of_trait(trait, ("discoveries" if layer is None else self._layered("discoveries", layer)) + ".tsv")
 
+    def beside(self, trait: int, name: str) -> str:
+        """One of BESIDE."""
+        return self._of_trait(trait, name)
+
     def report(self, trait: int) -> str:
         return self._of_trait(trait, "report.html")
 
@@ -70,4 +76,5 @@ class Layout:
         names = [
             name(trait, layer) for trait in traits for layer in layers for name in (self.importance, self.discoveries)
         ]
+        names += [self.beside(trait, name) for trait in traits for name in BESIDE]
         return sorted({*names, *map(self.discoveries, traits)})

@@ -12,6 +12,7 @@ from hidemk_cli.inputs.genes import Genes, read_genes
 from hidemk_cli.inputs.importance import read_importance
 from hidemk_cli.inputs.text import source_name
 from hidemk_cli.models.fit import Fit
+from hidemk_cli.models.tables import importance_table
 from hidemk_cli.results.report.findings import Findings
 from hidemk_cli.selection.discoveries import select_groups
 from hidemk_cli.workflow.layout import GENES, RUN, Layout, layer_name, safe_names
@@ -62,7 +63,7 @@ class Results:
         """For bare tables, `trait` is only a title."""
         if self.fits:
             trait = self.fits[0].traits[self.fits[0].trait_index(trait)]["name"]
-            tables = [fit.importance(fit.trait_index(trait)) for fit in self.fits]
+            tables = [importance_table(fit, fit.trait_index(trait)) for fit in self.fits]
         else:
             tables = [read_importance(path) for path in self.paths]
         sources = [source_name(path) for path in self.paths]

@@ -18,7 +18,6 @@ from hidemk_cli.artifacts import Workspace, digest
 from hidemk_cli.config import General, SlurmSettings, TrainSettings
 from hidemk_cli.errors import HidemkError, UsageError
 from hidemk_cli.knockoffs import generate, store
-from hidemk_cli.models.posterior.chains import CHAINS
 from hidemk_cli.models.training import memory_needed
 from hidemk_cli.runtime import log
 from hidemk_cli.workflow.chain import Chain
@@ -134,7 +133,7 @@ def _size(chain: Chain) -> tuple[int, int]:
 
 
 def _shard_count(chain: Chain) -> int:
-    work = math.prod(_size(chain)) * len(chain.settings) * chain.settings[0].draws
+    work = math.prod(_size(chain)) * len(chain.settings) * chain.settings[0].draw_count(*_size(chain))
     return min(200, max(2, math.ceil(work / GENOTYPES_PER_SHARD)))
 
 
@@ -142,17 +141,18 @@ def _resources(chain: Chain, step: str, shards: int, cpus: int) -> tuple[str, st
     """Memory and minutes."""
     samples, variants = _size(chain)
     knockoffs, train = chain.settings[0], chain.options[TrainSettings]
+    draws = knockoffs.draw_count(samples, variants)
     seconds = samples * variants * len(chain.settings) * (knockoffs.copies + 1) / 6
     memory = generate.BASE_MEMORY + cpus * generate.memory_per_thread(samples, knockoffs, variants) + 1000 * variants
     if step == "prepare":
         seconds, memory = seconds * _SECONDS[step], memory + 12_000 * samples
     elif step == "shards":
-        seconds *= _SECONDS[step] * knockoffs.draws / shards
+        seconds *= _SECONDS[step] * draws / shards
     else:
         searched = len(train.l1) * train.folds * train.epochs * train.for_comparison
-        seconds *= (_SECONDS[step] + searched * _SECONDS_PER_NETWORK_EPOCH) * knockoffs.draws * len(chain.traits)
-        cpus = cpus if train.for_comparison else min(cpus, CHAINS)
-        memory = max(memory, memory_needed(samples, variants, knockoffs.copies, train))
+        seconds *= (_SECONDS[step] + searched * _SECONDS_PER_NETWORK_EPOCH) * (draws + 1) * len(chain.traits)
+        cpus = cpus if train.for_comparison else min(cpus, max(2, draws * len(chain.traits)))
+        memory = max(memory, memory_needed(samples, variants, knockoffs.copies, train, cpus))
     return f"{math.ceil(1.5 * memory / 2**20) + 500}M", str(20 + math.ceil(seconds / cpus / 60))
 
 

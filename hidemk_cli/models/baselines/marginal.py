@@ -1,4 +1,4 @@
-"""Each column against the trait alone: a method of its own, and the BETA and P that describe any discovery."""
+"""Each column against the trait alone: a method of its own, and where the others start."""
 
 from dataclasses import dataclass
 
@@ -22,6 +22,7 @@ class Marginal:
     spread: np.ndarray  # the root of the weighted sum of squares about the mean; inf where a column may not be used
     score: np.ndarray  # the sum of the null model's residual times the column
     described_score: np.ndarray  # the same with the trait's tails, as a regression would see it
+    described_square: np.ndarray  # and with the column squared
     information: np.ndarray  # the score's variance per unit of noise, net of covariates and families; inf if none
     noise: float  # with the tails
 
@@ -32,7 +33,7 @@ class Marginal:
 
 def marginal_tests(columns: Columns, response: Response, tested: np.ndarray | None = None) -> Marginal:
     """`tested` marks the variants that any method may use."""
-    null, described = response.null, response.with_tails()
+    null, described = response.null, response.with_tails().null
     linear, square = columns.scan(np.stack([response.used, null.weights, null.residual, described.residual]))
     variance = square[1] - linear[1].astype(np.float64) ** 2 / null.weights.sum()
     usable = np.ones(len(columns), bool) if tested is None else tested.copy()
@@ -56,7 +57,9 @@ def marginal_tests(columns: Columns, response: Response, tested: np.ndarray | No
         information -= np.concatenate(list(parts)) / columns.scale**2
     information = np.where(varies & (information > 1e-4 * variance), information, np.inf)
     spread = np.sqrt(np.where(varies, variance, np.inf))
-    return Marginal(linear[0], square[0], usable, spread, linear[2], linear[3], information, response.noise(described))
+    return Marginal(
+        linear[0], square[0], usable, spread, linear[2], linear[3], square[3], information, response.noise(described)
+    )
 
 
 @kernel

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from hidemk_cli.config import TrainSettings
-from hidemk_cli.models.columns import Columns
 from hidemk_cli.models.effects import Effect
 from hidemk_cli.models.network.layers import Network
 from hidemk_cli.models.network.tiles import PADDING, deal, make_regions
@@ -35,8 +34,12 @@ def by_variant(values: np.ndarray, regions: np.ndarray, variants: int) -> np.nda
     return spread
 
 
-def screen_regions(columns: Columns, usable: np.ndarray, scores: np.ndarray, size: int) -> np.ndarray:
-    """A region on each cluster of effects, the strongest first; and on the best scores, if there is no cluster."""
+def hierarchy_regions(posterior: Posterior, settings: TrainSettings) -> np.ndarray:
+    """A region on each cluster of effects, the strongest first. With no cluster, the first draw tries the best."""
+    columns, usable, size = posterior.terms.columns, posterior.terms.marginal.usable, settings.kernel_size
+    if not settings.screen:
+        return make_regions(columns, usable, size)
+    scores = posterior.terms.credit(posterior.sizes).sum(axis=0)
     marks, free, regions = standing_out(scores, columns.groups), np.flatnonzero(usable), list[np.ndarray]()
     evidence, taper = marks + 1e-2 * scores.sum(axis=1), 1 - np.linspace(-0.7, 0.7, size) ** 4
     while len(free):
@@ -44,7 +47,7 @@ def screen_regions(columns: Columns, usable: np.ndarray, scores: np.ndarray, siz
         near = np.arange(max(0, centre - size), min(len(free), centre + size + 1))
         near = near[columns.chromosomes[free[near]] == columns.chromosomes[free[centre]]]
         near = np.sort(near[np.argsort(np.abs(free[near] - free[centre]), kind="stable")[:size]])
-        if regions and marks[free[near]].sum() < CLUSTER:
+        if (regions or columns.draw) and marks[free[near]].sum() < CLUSTER:
             break
         regions.append(np.pad(free[near], (0, size - len(near)), constant_values=PADDING))
         free = np.delete(free, near)
@@ -52,13 +55,12 @@ def screen_regions(columns: Columns, usable: np.ndarray, scores: np.ndarray, siz
 
 
 def fit_hierarchy(
-    posterior: Posterior, settings: TrainSettings, seed: int, checkpoints: Checkpoints | None
+    posterior: Posterior, regions: np.ndarray, settings: TrainSettings, seed: int, checkpoints: Checkpoints | None
 ) -> Ensemble:
     """An ensemble for every `screen` regions. What is stored describes the one that gained most."""
-    columns, response, usable = posterior.terms.columns, posterior.terms.response, posterior.terms.marginal.usable
+    columns, response = posterior.terms.columns, posterior.terms.response
     settings = replace(settings, batch_size=max(settings.batch_size, response.count // MOST_BATCHES))
-    scores, size = posterior.terms.credit(posterior.sizes).sum(axis=0), settings.kernel_size
-    regions = screen_regions(columns, usable, scores, size) if settings.screen else make_regions(columns, usable, size)
+    scores = posterior.terms.credit(posterior.sizes).sum(axis=0)
     total, best, kept = np.zeros_like(scores), None, 0
     for number, part in enumerate(np.array_split(regions, -(-len(regions) // (settings.screen or len(regions))))):
         ensemble, gain = _fit_ensemble(
@@ -67,7 +69,8 @@ def fit_hierarchy(
         total, kept = total + ensemble.scores, kept + len(part) * (gain > LEAST_GAIN)
         best = (gain, ensemble.stored) if best is None or gain > best[0] else best
     assert best is not None
-    log.info("trait %s: the network is kept in %d of the %d region(s) tried", response.name, kept, len(regions))
+    message = "trait %s: the network is kept in %d of the %d region(s) tried"
+    log.log(columns.log_level, message, response.name, kept, len(regions))
     return Ensemble(total, best[1])
 
 

@@ -10,7 +10,7 @@ import torch
 
 from hidemk_cli.errors import UsageError
 from hidemk_cli.models.network.layers import Network
-from hidemk_cli.runtime import progress, random_stream
+from hidemk_cli.runtime import progress, random_stream, stop_if_abandoned
 from hidemk_cli.simd import LANES
 
 _BETAS, _EPSILON = (0.9, 0.999), 1e-7
@@ -138,6 +138,7 @@ class Trainer:
         for number in progress(range(len(self.losses) - 1, epochs), self.plan.name):
             if number and rule(self.losses)[1]:
                 break
+            stop_if_abandoned()
             self.network.weights.data = self.epoch(number)
             self._record(*self.validate())
             keep = torch.from_numpy(rule(self.losses)[0])

@@ -18,10 +18,11 @@ from hidemk_cli.models.posterior.sampler import VARIANCES, Effects, Prior, sampl
 from hidemk_cli.models.posterior.screens import Screens
 from hidemk_cli.models.posterior.terms import KIND_SHARES, Terms
 from hidemk_cli.models.response import Quadratic, Response
-from hidemk_cli.runtime import in_parallel, log, random_stream
+from hidemk_cli.runtime import in_parallel, log, random_stream, stop_if_abandoned
 
-CHAINS, SWEEPS = 2, 8
-FIRST_PASSES, PASSES_AFTER_SCREEN, KEPT_PASSES, MOST_EXTENSIONS = 4, 2, 16, 2
+SWEEPS, FIRST_PASSES, PASSES_AFTER_SCREEN, MOST_EXTENSIONS = 8, 4, 2, 2
+KEPT_PASSES, FEWEST_PASSES = 32, 8  # which the chains of all draws share; and in each
+FINE_MAPPING_PASSES = 64
 RATE_SHAPE = 0.5  # the additive effects of each variance that are expected before the trait is seen
 LD_ERROR = 3.0  # in chi-square, for a change of up to about 10
 DISAGREEMENT = 2.0  # between the chains' scores of a group's slot, beyond a quarter of the score, in z
@@ -36,6 +37,15 @@ class Posterior:
     genetic: np.ndarray  # the expected sum of all effects, for each sample
     noise: float
     counts: np.ndarray  # (kinds, variances): the expected number of effects
+    samples: tuple[np.ndarray, np.ndarray, np.ndarray]  # of the originals alone: each effect's sample, term and size
+
+    @property
+    def presence(self) -> np.ndarray:
+        """Of the originals alone: each variant's chance of holding an effect, of which it may hold several at once."""
+        samples, rows, _ = self.terms.by_variant(*self.samples)
+        count = len(self.terms.columns)
+        once, each = (np.bincount(part, minlength=count) for part in (np.unique(samples * count + rows) % count, rows))
+        return (self.terms.credit(self.inclusion).sum(axis=0)[:, 0] * (once + 1) / (each + 1)).clip(max=1)
 
 
 class Chain:
@@ -49,6 +59,7 @@ class Chain:
         self.totals, self.visits = np.zeros((3, len(design.terms)), np.float32), np.zeros(len(design.terms), np.float32)
         self.history: list[tuple[float, np.ndarray]] = []
         self.genetic_total = np.zeros(len(self.genetic))
+        self.samples = [(np.empty(0, np.int32), np.empty(0, np.int32), np.empty(0, np.float32))]
 
     def scores(self, terms: Terms) -> np.ndarray:
         return terms.credit(self.totals[2] / self.visits).sum(axis=0)
@@ -60,6 +71,7 @@ class Chain:
             self.passes += 1
             for first in range(-(self.passes % 2), len(design.chunks), 2):
                 chunks = range(max(first, 0), min(first + 2, len(design.chunks)))
+                stop_if_abandoned()
                 if only is None or only[chunks].any():
                     self._visit(design, design.region(chunks), residual)
             if not self.response.binary:
@@ -82,13 +94,20 @@ class Chain:
             statistics = statistics._replace(z=z.copy(), limits=limits)
             prior = Prior(RATE_SHAPE * KIND_SHARES, self.counts.copy(), empties)
             exact_row = partial(region.exact_row, stored=stored)
-            after, means = sample_effects(statistics, before, prior, SWEEPS, exact_row, self.rng)
+            samples, means = sample_effects(statistics, before, prior, SWEEPS, exact_row, self.rng)
+            after = samples[-1]
             moved, steps = np.append(terms, after.terms), np.append(-before.sizes, after.sizes)
             change = region.combined(moved, steps * units[moved], stored)
             taken = design.likelihood.times(change)
             foretold, found = steps @ (z - statistics.z)[moved], change @ taken / self.noise**2
             if abs(found - foretold) < LD_ERROR * (1 + foretold / 10):
                 break
+        if design.terms.columns.width == 1:
+            sweeps = np.repeat(np.arange(SWEEPS, dtype=np.int32), [len(sample.terms) for sample in samples])
+            drawn, sizes, _ = map(np.concatenate, zip(*samples))
+            self.samples.append(
+                (self.passes * SWEEPS + sweeps, region.numbers[drawn].astype(np.int32), sizes.astype(np.float32))
+            )
         means[1] *= units
         real = region.numbers >= 0
         self.totals[:, region.numbers[real]] += (means * (units > 0))[:, real]
@@ -102,16 +121,19 @@ class Chain:
 def fit_posterior(
     columns: Columns, response: Response, marginal: Marginal, settings: TrainSettings, seed: int
 ) -> Posterior:
-    terms, chunks = Terms(columns, response, marginal), Chunks(columns, response)
+    terms, chunks = Terms(columns, response, marginal), Chunks.of(columns, response)
     lengths = np.where(terms.alone, np.sqrt(marginal.information) * columns.scale, np.inf)
     design, screens = Design(terms, chunks, Quadratic(response), lengths), Screens(terms, settings.pair_variants)
-    chains = [Chain(response, random_stream(seed, "posterior", columns.draw, number)) for number in range(CHAINS)]
+    # Pooled draws check each other, as the chains of a lone fit do.
+    draws, passes = (columns.knockoffs.draws, KEPT_PASSES) if columns.width > 1 else (1, FINE_MAPPING_PASSES)
+    chains = [Chain(response, random_stream(seed, "posterior", columns.draw, at)) for at in range(1 + (draws == 1))]
+    passes = max(FEWEST_PASSES, passes // (draws * len(chains)))
 
     def advance(passes: int, only: np.ndarray | None = None) -> np.ndarray:
         """Gives the mean genetic effect."""
         for chain in chains if only is None else ():
             chain.restart_means(design)
-        list(in_parallel(lambda chain: chain.run(design, passes, only), chains, min(CHAINS, columns.threads)))
+        list(in_parallel(lambda chain: chain.run(design, passes, only), chains, min(len(chains), columns.threads)))
         return np.mean([chain.genetic_total / len(chain.history) for chain in chains], axis=0)
 
     def approximated(genetic: np.ndarray) -> Design:
@@ -138,7 +160,7 @@ def fit_posterior(
         genetic = advance(FIRST_PASSES if more else PASSES_AFTER_SCREEN)
     design = approximated(genetic)
 
-    genetic = advance(KEPT_PASSES)
+    genetic = advance(passes)
     for extension in range(MOST_EXTENSIONS + 1):
         scores = np.array([group_sums(chain.scores(terms), columns.groups) for chain in chains])
         unsettled = np.flatnonzero((np.ptp(scores, axis=0) > DISAGREEMENT + scores.mean(axis=0) / 4).any(axis=1))
@@ -147,9 +169,12 @@ def fit_posterior(
         places = chunks.place[np.isin(columns.groups, unsettled)]
         only = np.bincount(np.searchsorted(chunks.bounds, places, "right") - 1, minlength=len(chunks)) > 0
         log.debug("trait %s: the chains disagree in %d of %d chunks, and run on", response.name, only.sum(), len(only))
-        genetic = advance(KEPT_PASSES, only)
+        genetic = advance(passes, only)
     if len(unsettled):
-        log.info("trait %s: the chains still disagree on %d groups", response.name, len(unsettled))
+        log.log(columns.log_level, "trait %s: the chains still disagree on %d groups", response.name, len(unsettled))
     noises, counts = zip(*(entry for chain in chains for entry in chain.history))
     inclusion, coefficients, sizes = np.mean([chain.totals / chain.visits for chain in chains], axis=0)
-    return Posterior(terms, inclusion, coefficients, sizes, genetic, float(np.mean(noises)), np.mean(counts, axis=0))
+    visits = [(2 * samples + at, *rest) for at, chain in enumerate(chains) for samples, *rest in chain.samples]
+    samples, drawn, drawn_sizes = map(np.concatenate, zip(*visits))
+    noise, counts = float(np.mean(noises)), np.mean(counts, axis=0)
+    return Posterior(terms, inclusion, coefficients, sizes, genetic, noise, counts, (samples, drawn, drawn_sizes))

@@ -61,8 +61,8 @@ def find_crowds(draws: list[np.ndarray], groups: np.ndarray, chromosomes: np.nda
             np.arange(*np.searchsorted(places, places[run[[0, -1]]] + [-by, by + 1])) for by in (FLANK, REACH)
         )
         leaks[groups[near]] = leaks[groups[near]].clip(min(LEAK * margins[groups[run]].sum(), MOST_LEAK))
-        # The filter cannot select a single group, so a crowd that is all that stands out is cut in two.
-        parts = np.array_split(run, max(len(run) // PART_GROUPS, 1 + (len(run) == len(marks))))
+        # With one draw the filter cannot select a single group, so a crowd that is all that stands out is cut in two.
+        parts = np.array_split(run, max(len(run) // PART_GROUPS, 1 + (len(run) == len(marks) and len(draws) == 1)))
         bests = np.array([part[margins[groups[part]].argmax()] for part in parts])
         inside = np.append(inside, run)
         leaders[groups[inside]] = bests[np.searchsorted([part[0] for part in parts[1:]], inside, "right")]

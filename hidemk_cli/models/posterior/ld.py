@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+from hidemk_cli.artifacts import digest
 from hidemk_cli.knockoffs.scans import sum_and_difference
 from hidemk_cli.limits import require_disk
 from hidemk_cli.models.columns import Columns
@@ -46,6 +47,15 @@ class Chunks:
         self._words, self._whiten = words, response.whitener((words[:, None] * LANES + np.arange(LANES)).ravel())
         list(in_parallel(self._measure, range(0, len(self), _RUN), columns.threads))
 
+    @classmethod
+    def of(cls, columns: Columns, response: Response) -> "Chunks":
+        key = digest(response.null.weights, response.design, response.families, response.family_variance)
+        known, chunks = columns.latest_ld
+        if known != key:
+            # The chunks refer to the columns, and a cycle would keep both in memory.
+            columns.latest_ld = key, (chunks := cls(weakref.proxy(columns), response))
+        return chunks
+
     def __len__(self) -> int:
         return len(self.bounds) - 1
 
@@ -62,7 +72,8 @@ class Chunks:
     def _measure(self, first: int) -> None:
         width, before = self.columns.width, np.empty((0, len(self._words) * LANES), np.float32)
         for chunk in range(max(0, first - 1), min(first + _RUN, len(self))):
-            means, differences = map(self._whiten, sum_and_difference(self.stored(chunk), width, self._words))
+            means, differences = sum_and_difference(self.stored(chunk), width, self._words)
+            means, differences = self._whiten(means), self._whiten(differences) if width > 1 else differences[:, :0]
             groups = self.columns.groups[self.rows(chunk)]
             own = differences @ differences.T / 2 * (groups[:, None] == groups)
             variances = np.einsum("ij,ij->i", means, means) / width**2 + own.diagonal() * (1 - 1 / width)

@@ -3,16 +3,16 @@
 import numpy as np
 
 from hidemk_cli.arrays import chance_threshold, root_deviance
-from hidemk_cli.knockoffs.scans import quick_scan, scan_rows
+from hidemk_cli.knockoffs.scans import scan_rows
 from hidemk_cli.limits import require_memory
 from hidemk_cli.models.effects import Effect
 from hidemk_cli.models.posterior.terms import THIRD_FACTOR, Column, Term, Terms
-from hidemk_cli.runtime import in_parallel, log, random_stream
+from hidemk_cli.runtime import log, random_stream
 
 EVIDENCE = 2.0  # the score from which a group is always in the scan
 CHANCE_PAIRS, CHANCE_VARIANCES = 100, 2  # nulls that pass the scan of pairs, and the test of unequal variance
 LEAST_LOG_ODDS = -3.0  # of a product, by its z and its weight, for it to be admitted
-PROXY_LOSS = 1.0  # in z: a product that is this short of admission may be a proxy of one that is not
+PROXY_LOSS = 0.5  # in z: a product that is this short of admission may be a proxy of one that is not
 REACH, RIVALS, LOG_ODDS = 200, 48, 7.0  # a product's rivals: variants to either side, their most, and how far behind
 _SHARED_CARRIERS = 20  # that two independent variants must be expected to have
 _CLIMBS, _SAMPLES_AT_ONCE = 3, 2048
@@ -80,13 +80,8 @@ class PairScreen:
             column = int(rows[index]), int(slots[index])
             vector = self.residual * self.terms.product((column,))
             vector -= self.weights * vector.sum() / self.weights.sum()
-
-            def scan(piece: np.ndarray, vector: np.ndarray = vector) -> np.ndarray:
-                return quick_scan([columns.stored(*columns.every_slot(piece))], vector)[0][0]
-
-            sums = np.concatenate(list(in_parallel(scan, columns.pieces(), columns.threads))).reshape(variances.shape)
             allowed = self.common & (columns.groups != columns.groups[column[0]])
-            best = int((np.abs(sums) / self.terms.marginal.spread * allowed[:, None]).argmax())
+            best = int((columns.rough_scan(vector) / self.terms.marginal.spread * allowed[:, None]).argmax())
             pairs += [tuple(sorted([column, divmod(best, columns.width)]))] * int(allowed.any())
         return pairs
 
@@ -99,8 +94,12 @@ class PairScreen:
         of_group = np.bincount(groups, scores.sum(axis=1)) + np.bincount(groups, evidence.clip(0))
         size = max(self.size, int((of_group[groups[rows[turn == 0]]] > 2 * EVIDENCE).sum()))
         if size < (count := (turn == 0).sum()):
-            log.info(
-                "trait %s: pairs are scanned among the likeliest %d of %d groups", self.terms.response.name, size, count
+            log.log(
+                self.columns.log_level,
+                "trait %s: pairs are scanned among the likeliest %d of %d groups",
+                self.terms.response.name,
+                size,
+                count,
             )
         return np.sort(rows[np.lexsort((-of_group[groups[rows]], turn))[:size]])
 
@@ -112,7 +111,8 @@ class PairScreen:
         parts = (
             columns.read_all(part).sum(axis=1, dtype=np.int16) for part in np.array_split(rows, 1 + len(rows) // 32)
         )
-        z = self._pair_scores(np.concatenate([(part // min(columns.scale, width)).astype(np.int8) for part in parts]))
+        sums = np.concatenate([(part // min(columns.scale, width)).astype(np.int8) for part in parts])
+        z = pair_scores(sums, self.residual, self.weights, columns.device)
         z[groups[:, None] == groups] = 0
         left, right = np.nonzero(z > chance_threshold(CHANCE_PAIRS, len(rows) ** 2 / 2))
         order = np.argsort(-z[left, right], kind="stable")
@@ -124,28 +124,6 @@ class PairScreen:
             squares = np.square(one * self.residual @ two.T) / (one**2 * self.weights @ np.square(two.T) + 1e-6)
             pairs.append(tuple(zip(both.tolist(), divmod(int(squares.argmax()), width))))
         return pairs
-
-    def _pair_scores(self, rows: np.ndarray) -> np.ndarray:
-        """The |z| of each centred int8 row's product with each later one. Its variance is from a few random samples."""
-        import torch
-
-        means = scan_rows(rows, np.zeros(len(rows), bool), self.weights[None])[0, 0, :, None] / self.weights.sum()
-        device = self.columns.device
-        residual, weights, centres = (
-            torch.tensor(part, device=device).float() for part in (self.residual, self.weights, means)
-        )
-        scores = torch.zeros((len(rows), len(rows)), device=device)
-        for start in range(0, len(residual), _SAMPLES_AT_ONCE):
-            span = slice(start, start + _SAMPLES_AT_ONCE)
-            part = torch.from_numpy(rows[:, span]).to(device).float().sub_(centres)
-            for first in range(0, len(rows), 256):
-                scores[first : first + 256, first:].addmm_(part[first : first + 256] * residual[span], part[first:].T)
-        samples = np.sort(
-            random_stream(0, "pair variances").permutation(np.flatnonzero(self.weights))[:_SAMPLES_AT_ONCE]
-        )
-        squares = torch.from_numpy(rows.take(samples, axis=1)).to(device).float().sub_(centres).square_()
-        variances = (squares * weights[samples]) @ squares.T * (weights.sum() / weights[samples].sum())
-        return (scores / (variances + 1e-6).sqrt()).triu(1).abs().cpu().numpy()
 
     def _climb(self, factors: tuple[Column, ...]) -> list[tuple[Column, ...]]:
         """The products that could explain an effect as well, best first, by changing one factor or adding a third.
@@ -166,10 +144,13 @@ class PairScreen:
         ranked = sorted(found, key=found.__getitem__, reverse=True)[:RIVALS]
         return [each for each in ranked if found[each] > found[ranked[0]] - LOG_ODDS]
 
-    def _products_with(self, kept: tuple[Column, ...], rows: slice) -> dict[tuple[Column, ...], float]:
+    def _products_with(self, kept: tuple[Column, ...], near: slice) -> dict[tuple[Column, ...], float]:
         """The log odds of the best products of `kept` with one more column, best first."""
         columns, product, total = self.columns, self.terms.product(kept), self.weights.sum()
         vectors = np.stack([self.residual * product, self.weights * product, self.weights * product**2])
+        rough = columns.rough_scan(vectors[0] - self.weights * vectors[0].sum() / total, near)
+        ranked = np.argsort(-(rough / self.terms.marginal.spread[near]).max(axis=1), kind="stable")
+        rows = near.start + np.sort(ranked[:RIVALS])
         (score, mean, linear), (_, _, square) = columns.scan(vectors, rows).astype(np.float64)
         centres, totals = self.means[rows], vectors.sum(axis=1)
         variances = square - 2 * centres * linear + centres**2 * totals[2] - (mean - centres * totals[1]) ** 2 / total
@@ -178,8 +159,29 @@ class PairScreen:
         for row, slot in kept:
             # Within a group, only different variants of one slot belong together.
             allowed &= (columns.groups[rows] != columns.groups[row])[:, None] | (np.arange(columns.width) == slot)
-            allowed &= (np.arange(len(allowed)) + rows.start != row)[:, None]
+            allowed &= (rows != row)[:, None]
         logs = np.where(allowed, logs + (len(kept) - 1) * np.log(THIRD_FACTOR), -np.inf).ravel()
         close = np.flatnonzero(logs > logs.max() - LOG_ODDS)
         best = close[np.argsort(-logs[close], kind="stable")[:RIVALS]].tolist()
-        return {tuple(sorted([*kept, (rows.start + at // columns.width, at % columns.width)])): logs[at] for at in best}
+        return {tuple(sorted([*kept, (int(rows[at // columns.width]), at % columns.width)])): logs[at] for at in best}
+
+
+def pair_scores(rows: np.ndarray, residual: np.ndarray, weights: np.ndarray, device: str) -> np.ndarray:
+    """The |z| of each centred int8 row's product with each later one. Its variance is from a few random samples."""
+    import torch
+
+    means = scan_rows(rows, np.zeros(len(rows), bool), weights.astype(np.float32)[None])[0, 0, :, None] / weights.sum()
+    samples = np.sort(random_stream(0, "pair variances").permutation(np.flatnonzero(weights))[:_SAMPLES_AT_ONCE])
+    shares = weights[samples] * weights.sum() / weights[samples].sum()
+    centres, scores = torch.tensor(means, device=device).float(), torch.zeros((2, len(rows), len(rows)), device=device)
+
+    def add(total: "torch.Tensor", values: np.ndarray, factors: np.ndarray, power: int) -> None:
+        part = torch.from_numpy(values).to(device).float().sub_(centres).pow_(power)
+        weighted = part * torch.tensor(factors, device=device).float()
+        for first in range(0, len(rows), 128):
+            total[first : first + 128, first:].addmm_(weighted[first : first + 128], part[first:].T)
+
+    for start in range(0, len(residual), _SAMPLES_AT_ONCE):
+        add(scores[0], rows[:, start : start + _SAMPLES_AT_ONCE], residual[start : start + _SAMPLES_AT_ONCE], 1)
+    add(scores[1], rows.take(samples, axis=1), shares, 2)
+    return scores[0].div_(scores[1].add_(1e-6).sqrt_()).triu_(1).abs_().cpu().numpy()

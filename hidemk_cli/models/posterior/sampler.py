@@ -51,19 +51,21 @@ def sample_effects(
     sweeps: int,
     exact_row: Callable[[int], np.ndarray],
     rng: np.random.Generator,
-) -> tuple[Effects, np.ndarray]:
-    """The next effects, and for each term (3, terms) the expected number of effects, effect and absolute effect."""
+) -> tuple[list[Effects], np.ndarray]:
+    """The effects after each sweep; and (3, terms) the expected number of effects, effect and absolute effect."""
     totals, row_of = np.zeros((3, len(region.z)), np.float32), np.full(len(region.z), -1)
     row_of[region.slots * len(region.shared) + np.arange(len(region.kinds))] = np.arange(len(region.kinds))
     rows, filled = np.concatenate([region.rows, np.empty((16, len(region.z)), np.float32)]), len(region.rows)
-    log_weights = region.log_weights.copy()
+    log_weights, samples = region.log_weights.copy(), []
     for _ in range(sweeps):
         effects, cursor = _with_empties(*effects, prior.empties, rng), np.zeros(2, np.int64)
         while (term := _sweep(region, effects, prior, log_weights, rows, row_of, cursor, totals, rng)) >= 0:
             if filled == len(rows):
                 rows = np.concatenate([rows, np.empty_like(rows)])
             rows[filled], row_of[term], filled = exact_row(term), filled, filled + 1
-    return Effects(*(part[effects.terms >= 0] for part in effects)), totals / sweeps
+        kept = effects.terms >= 0
+        samples.append(effects := Effects(effects.terms[kept], effects.sizes[kept], effects.variances[kept]))
+    return samples, totals / sweeps
 
 
 @kernel
@@ -72,12 +74,11 @@ def _with_empties(
 ) -> Effects:
     """In a random order, as the posterior holds only if the order says nothing of which are empty."""
     added = np.repeat(np.arange(len(empties)), np.array([rng.poisson(mean) for mean in empties]))
-    kept = terms >= 0
-    order = np.argsort(rng.random(kept.sum() + len(added)))
+    order = np.argsort(rng.random(len(terms) + len(added)))
     return Effects(
-        np.append(terms[kept], np.full(len(added), -1))[order],
-        np.append(sizes[kept], np.zeros(len(added)))[order],
-        np.append(variances[kept], added)[order],
+        np.append(terms, np.full(len(added), -1))[order],
+        np.append(sizes, np.zeros(len(added)))[order],
+        np.append(variances, added)[order],
     )
 
 

@@ -136,3 +136,14 @@ class Terms:
                 else:
                     scores[term.effect, row, slot] += size
         return scores
+
+    def by_variant(
+        self, samples: np.ndarray, numbers: np.ndarray, sizes: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Effects on terms as effects on rows. A product is on each factor, and a burden on its first member."""
+        factors = np.full((len(self), 3), -1, np.int32)
+        factors[: self.column_count, 0] = np.arange(self.column_count) // self.columns.width
+        for rows, term in zip(factors[self.column_count :], self.further):
+            rows[: len(term.factors)] = [row for row, _ in term.factors]
+        effects, places = np.nonzero(factors[numbers] >= 0)
+        return samples[effects].astype(np.int64), factors[numbers[effects], places], sizes[effects]

@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 
 from hidemk_cli.errors import UsageError
 from hidemk_cli.inputs.chromosomes import spellings
-from hidemk_cli.models.fit import SMALLEST_P
+from hidemk_cli.models.tables import SMALLEST_P
 from hidemk_cli.results.report import canvas
 from hidemk_cli.results.report.canvas import DARK, FOUND, GREY, INK, LETTER, SMALL, Drawing, Unavailable, dots, label
 from hidemk_cli.results.report.findings import Findings, strongest

@@ -1,0 +1,99 @@
+"""A fit's arrays as tables. Numbers are rounded as they are printed, so a table selects alike in memory and on disk."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+from scipy.special import ndtr
+
+from hidemk_cli.inputs.calls import VARIANT_COLUMNS
+from hidemk_cli.inputs.scores import score_name
+from hidemk_cli.models.effects import KINDS, NO_EFFECT, Effect
+from hidemk_cli.models.fit import Description, Fit, FollowUp, Scores
+from hidemk_cli.models.posterior.crowding import Crowds
+
+SMALLEST_P = 1e-300
+MERGED = "+"  # ends the name of a crowd
+
+
+def _rounded(values: np.ndarray, digits: int = 4) -> pl.Series:
+    return pl.Series(values.astype(np.float64) + 0.0, nan_to_null=True).round_sig_figs(digits)
+
+
+def _p_values(z: np.ndarray) -> pl.Series:
+    return _rounded(np.maximum(2 * ndtr(-np.abs(z.astype(np.float64))), SMALLEST_P), 3)
+
+
+def score_table(variants: pl.DataFrame, draws: Sequence[Scores], crowds: Crowds | None) -> pl.DataFrame:
+    """All that the filter needs: the variants, their groups, and each draw's scores."""
+    heard = np.ones((len(variants), 1), bool)
+    if crowds:
+        merged = pl.col("GROUP").gather(crowds.leader.clip(0)) + MERGED
+        variants = variants.with_columns(GROUP=pl.when(pl.Series(crowds.leader >= 0)).then(merged).otherwise("GROUP"))
+        heard[crowds.muted] = False
+    scores = {
+        score_name(copy, draw): _rounded(column, 5)
+        for draw, found in enumerate(draws)
+        for copy, column in enumerate((found.scores * heard).T)
+    }
+    return variants.select(*VARIANT_COLUMNS, "GROUP", **scores)
+
+
+def with_sets(table: pl.DataFrame, description: Description) -> pl.DataFrame:
+    if description.pip is None:
+        return table
+    pip = np.where(description.pip < 1e-12, 0, description.pip)
+    return table.with_columns(PIP=_rounded(pip), SIGNAL=pl.Series(description.signal).cast(pl.Int64).replace(0, None))
+
+
+def importance_table(fit: Fit, trait: int, follow_up: FollowUp | None = None) -> pl.DataFrame:
+    """The joint effects are those of `follow_up`, or else the fit's own."""
+    variants, description, summary = fit.variants, fit.description(trait), fit.traits[trait]
+    draws, follow_up = fit.draws(trait), follow_up or fit.follow_up(trait)
+    scores, effects = score_table(variants, draws, fit.crowds(trait)), np.array([draw.effect for draw in draws])
+    kind = np.where((effects == Effect.OTHER).mean(axis=0) >= 0.5, Effect.OTHER, description.kind)
+    kind[(effects == NO_EFFECT).all(axis=0)] = NO_EFFECT
+    partner, first = description.partner.copy(), len(VARIANT_COLUMNS) + 1 + draws[0].scores.shape[1]
+    for pair in follow_up.pairs[::-1] if follow_up else ():
+        partner[pair] = pair[::-1]
+    table = scores[:, :first].with_columns(
+        ALT_FREQ=_rounded(description.frequency),
+        EFFECT_ALLELE="ALT",
+        BETA=_rounded(description.beta),
+        P=_p_values(description.z),
+        KIND=pl.Series([*KINDS, "."]).gather(kind % (len(KINDS) + 1)),
+        PARTNER=variants["ID"].extend_constant(".", 1).gather(partner % (len(variants) + 1)),
+        PROVISIONAL_REF=variants["PROVISIONAL_REF"].replace_strict({True: "Y", False: "N"}),
+        BUILD=pl.lit(fit.plan["build"] or "."),
+        ORIGIN=pl.lit(summary["origin"]),
+    )
+    if description.se is not None:
+        table = table.with_columns(SE=_rounded(description.se), N=pl.lit(summary["samples"], pl.Int64))
+    table = with_sets(table, description)
+    if follow_up:
+        beta, se, z, variance = joint = np.full((4, len(variants)), np.nan)
+        joint[:, follow_up.leads] = follow_up.joint
+        table = table.with_columns(
+            JOINT_BETA=_rounded(beta), JOINT_SE=_rounded(se), JOINT_P=_p_values(z), VARIANCE=_rounded(variance, 3)
+        )
+    return table.hstack(scores.get_columns()[first:])
+
+
+def pairs_table(importance: pl.DataFrame, follow_up: FollowUp) -> pl.DataFrame:
+    one, other = (importance.select(*VARIANT_COLUMNS, "GROUP")[rows] for rows in follow_up.pairs.T)
+    beta, se, z = follow_up.pair_effects
+    both = one.hstack(other.select(pl.all().name.suffix("_2")))
+    return both.with_columns(BETA=_rounded(beta), SE=_rounded(se), P=_p_values(z))
+
+
+def unresolved_table(importance: pl.DataFrame, follow_up: FollowUp) -> pl.DataFrame:
+    leads, firsts, lasts = (importance[rows] for rows in follow_up.unresolved.T)
+    return leads.select(
+        *VARIANT_COLUMNS,
+        "GROUP",
+        firsts["POS"].alias("START"),
+        lasts["POS"].alias("END"),
+        *("ALT_FREQ", "EFFECT_ALLELE", "BETA", "SE", "P"),
+        _p_values(follow_up.unresolved_z).alias("JOINT_P"),
+        *("PIP", "PROVISIONAL_REF", "BUILD", "ORIGIN"),
+    )

@@ -1,0 +1,112 @@
+"""Writes a fit folder. Each trait's draws are pieces, and so is its description; a long training leaves checkpoints."""
+
+import os
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from hidemk_cli.artifacts import SCRATCH, Artifact, Workspace
+from hidemk_cli.config import General, Options, SelectSettings, TrainSettings
+from hidemk_cli.inputs.calls import VARIANT_COLUMNS
+from hidemk_cli.knockoffs.groups import group_numbers
+from hidemk_cli.knockoffs.store import Knockoffs
+from hidemk_cli.models import fit, tables, training
+from hidemk_cli.models.columns import Columns
+from hidemk_cli.models.response import Response
+from hidemk_cli.models.study import Study
+from hidemk_cli.runtime import choose_device, log, progress
+from hidemk_cli.selection.discoveries import Selection, apply_filter
+from hidemk_cli.selection.layers import build_layers
+
+ROW = "hidemk_ROW"
+
+
+@dataclass(frozen=True)
+class _Checkpoints:
+    workspace: Workspace
+    prefix: str
+
+    def load(self, name: str) -> dict[str, np.ndarray] | None:
+        return self.workspace.arrays(path) if self.workspace.has(path := f"{self.prefix}-{name}.npz") else None
+
+    def save(self, name: str, arrays: dict[str, np.ndarray]) -> None:
+        self.workspace.save_arrays(f"{self.prefix}-{name}.npz", arrays)
+
+
+def claims_of(selection: Selection, layer: int = 0) -> fit.Claims:
+    """The selection's tables must have each variant's ROW in the fit."""
+    chosen = selection.layers[layer]
+    leads, signals = (np.sort(selection.table(layer, sets=sets)[ROW].to_numpy()) for sets in (False, True))
+    groups = chosen.groups[chosen.variants[ROW].arg_sort().to_numpy()]
+    leads = leads.astype(np.int64)
+    return fit.Claims(leads, np.union1d(leads, signals), groups, np.isin(groups, groups[leads]))
+
+
+def write_fit(
+    knockoffs: Knockoffs, study: Study, out: Path, settings: TrainSettings, general: General, *, force: bool
+) -> None:
+    assert isinstance(knockoffs.folder, Artifact)
+    training.check_settings(settings)
+    responses, summaries = zip(*map(study.response, range(len(study.traits))))
+    crew = training.Crew(knockoffs, settings, General(general.seed, general.threads, choose_device(general.device)))
+    inputs = {"knockoffs": knockoffs.folder.identity, **study.fingerprints}
+    recipe = {"seed": general.seed, "settings": training.settings_record(settings), "inputs": inputs}
+    with Workspace(out, fit.FIT, recipe, force=force) as workspace:
+        if workspace.finished:
+            return
+        from hidemk_cli.models.methods import score_trait
+
+        def score(columns: Columns, trait: int) -> None:
+            checkpoints = _Checkpoints(workspace, f"{SCRATCH}/{trait + 1}-{columns.draw + 1}")
+            scores = score_trait(columns, responses[trait], settings, general.seed, checkpoints)
+            workspace.save_arrays(fit.model_name(trait, columns.draw), scores.arrays())
+
+        def describe(originals: Columns, trait: int) -> None:
+            summaries[trait].update(_describe(workspace, originals, responses[trait], trait, settings, general.seed))
+
+        traits = range(len(responses))
+        tasks = [(draw, trait) for draw in range(knockoffs.draws) for trait in traits]
+        tasks = [(draw, trait) for draw, trait in tasks if not workspace.has(fit.model_name(trait, draw))]
+        list(progress(crew.run(score, tasks), "scores", len(tasks)))
+        list(progress(crew.run(describe, [(None, trait) for trait in traits]), "fine-mapping", len(traits)))
+        workspace.save_table(fit.VARIANTS, knockoffs.variants.select(*VARIANT_COLUMNS, "GROUP", "PROVISIONAL_REF"))
+        log.info("%s: %d trait(s) fitted by the %s method", out, len(summaries), settings.method)
+        path = os.path.relpath(knockoffs.folder.path.resolve(), out.resolve())
+        source = {"path": path, "plan": knockoffs.plan, "seed": knockoffs.folder.manifest["seed"]}
+        workspace.finish({"traits": summaries, "knockoffs": source})
+
+
+def _describe(
+    workspace: Workspace, originals: Columns, response: Response, trait: int, settings: TrainSettings, seed: int
+) -> dict[str, Any]:
+    """All that follows a trait's draws. Gives what the manifest says of it."""
+    from hidemk_cli.models.description.follow_up import follow_up
+    from hidemk_cli.models.description.variants import describe
+
+    knockoffs = originals.knockoffs
+    draws = [fit.Scores.of(workspace.arrays(fit.model_name(trait, draw))) for draw in range(knockoffs.draws)]
+    summary: dict[str, Any] = {"variants_dropped": int((~draws[0].usable).sum())}
+    if summary["variants_dropped"]:
+        log.info("trait %s: %d variants are too rare in its samples, and score 0", response.name, *summary.values())
+    summary["inflation"] = round(float(np.mean([draw.stored.get("inflation", 0) for draw in draws])), 3)
+    if summary["inflation"]:
+        message = "trait %s: follows an ancestry that the markers measure poorly; allowing for that costs power"
+        log.info(message, response.name)
+    if crowds := training.crowds_of(knockoffs, [draw.scores for draw in draws], settings):
+        workspace.save_arrays(fit.piece_name(trait, "crowds"), asdict(crowds))
+        summary["crowds"] = count = len(np.unique(crowds.leader[crowds.leader >= 0]))
+        if count:
+            log.info("trait %s: effects crowd together in %d places, each tested as one group", response.name, count)
+    if not workspace.has(fit.piece_name(trait, "follow-up")):
+        table: pl.DataFrame = tables.score_table(knockoffs.variants, draws, crowds)
+        description = describe(originals, response, group_numbers(table["GROUP"]), settings, seed)
+        workspace.save_arrays(fit.piece_name(trait, "description"), asdict(description))
+        layers = build_layers([tables.with_sets(table, description).with_row_index(ROW)], ["fit"], ["fit"])
+        claims = claims_of(apply_filter(layers, Options((SelectSettings,), None, {})[SelectSettings].fdr))
+        workspace.save_arrays(
+            fit.piece_name(trait, "follow-up"), asdict(follow_up(originals, response, description, claims))
+        )
+    return summary
