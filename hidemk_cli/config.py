@@ -19,8 +19,8 @@ from hidemk_cli.limits import MAX_CONFIG_BYTES, MAX_COPIES
 Group = TypeVar("Group")
 
 PRESETS = ("default", "paper", "stabilized")
-FEWEST_DRAWS, MOST_DRAWS = 2, 16
-ONE_DRAW_SAMPLES, ONE_DRAW_GENOTYPES = 800_000, 1.2e10  # from which `--draws auto` goes up as the root
+# `--draws auto`: the usual number, or enough to make so many samples in all; but fewer as the root of the genotypes.
+FEWEST_DRAWS, USUAL_DRAWS, MOST_DRAWS, DRAWN_SAMPLES, ONE_DRAW_GENOTYPES = 2, 6, 12, 24_000, 12 * 10**9
 PATH = click.Path(path_type=Path, readable=False)
 POSITIVE = click.IntRange(min=1)
 COUNT = click.IntRange(min=0)
@@ -114,8 +114,8 @@ class KnockoffSettings:
         """A small cohort's discoveries vary most between draws, and its draws cost least."""
         if isinstance(self.draws, int):
             return self.draws
-        wanted = math.sqrt(min(ONE_DRAW_SAMPLES, ONE_DRAW_GENOTYPES / max(variants, 1)) / samples)
-        return min(max(int(wanted), FEWEST_DRAWS), MOST_DRAWS)
+        wanted = min(max(USUAL_DRAWS, DRAWN_SAMPLES // samples), MOST_DRAWS)
+        return max(FEWEST_DRAWS, min(wanted, math.isqrt(ONE_DRAW_GENOTYPES // max(samples * variants, 1))))
 
 
 @dataclass(frozen=True)

@@ -181,6 +181,21 @@ def add_where(typer: Any, sums: Any, word: Any, values: Any) -> Any:
 
 
 @intrinsic
+def store_calls(typer: Any, calls: Any, start: Any, low: Any, high: Any) -> Any:
+    """Writes 64 int8 values, whose low and high bits are those of two words."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        bits, values = ir.VectorType(ir.IntType(1), LANES), ir.VectorType(ir.IntType(8), LANES)
+        ones, twos = (
+            builder.select(builder.bitcast(word, bits), values([count] * LANES), values(None))
+            for count, word in enumerate(arguments[2:], 1)
+        )
+        builder.store(builder.or_(ones, twos), _address(context, builder, signature, arguments, LANES), align=1)
+
+    return types.void(calls, types.intp, types.uint64, types.uint64), emit
+
+
+@intrinsic
 def lane_sum(typer: Any, values: Any) -> Any:
     def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
         folded, width = arguments[0], LANES

@@ -6,6 +6,7 @@ to whole tiles. A target above 2 marks a sample that the fit leaves out: a missi
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -23,12 +24,14 @@ from hidemk_cli.simd import (
     maximum,
     splat,
     store,
+    store_calls,
 )
 
 MIN_CORRELATION, MAX_NEIGHBOURS = 0.05, 32
 RIDGE = 1.0  # on the summed log-likelihood, per allele of a predictor and per SD of a covariate
 TOLERANCE = 0.05  # Newton decrement: far below the noise of a draw, which is 1 for each coefficient
 CURVATURE_SAMPLES = 1536
+STEADY = 0.002  # a decrement for each sample, below which the curvature hardly changes
 FIXED_COUNT = 10  # a variant with at most this many minor alleles gives each copy exactly as many
 MAX_DRIFT = 3.5  # standard errors of the frequency
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
@@ -39,6 +42,10 @@ _ABSENT = -200.0  # log-weight of a genotype that the original never has
 class GenotypeModel:
     weights: np.ndarray  # per predictor, per covariate, the intercept, gamma
     counts: np.ndarray  # of the original's 0, 1 and 2
+
+    @cached_property
+    def has_fixed_count(self) -> bool:
+        return self.counts[1] + 2 * min(self.counts[0], self.counts[2]) <= FIXED_COUNT
 
 
 def neighbour_count(samples: int) -> int:
@@ -63,33 +70,24 @@ def fit(target: np.ndarray, predictors: np.ndarray, covariates: np.ndarray) -> G
     return GenotypeModel(_newton(target, predictors, covariates, counts), counts)
 
 
-def random_bits(copies: int, width: int, rng: np.random.Generator) -> np.ndarray:
-    """uint32 (copies, width), for an even width."""
-    return rng.bit_generator.random_raw(copies * width // 2).view(np.uint32).reshape(copies, width)
+def draw(model: GenotypeModel, eta: np.ndarray, bits: np.ndarray, *, steady: bool = False) -> np.ndarray:
+    """int8 (copies, padded samples), from `linear_predictors` and uint32 of the same shape. `steady` undoes drift."""
 
+    def sample(shift: float) -> np.ndarray:
+        return _sample(eta, np.float32(shift), model.counts, model.weights[-1], bits)
 
-def draw(
-    model: GenotypeModel, shared: np.ndarray, own: np.ndarray, covariates: np.ndarray, bits: np.ndarray
-) -> np.ndarray:
-    """int8 (copies, samples). The predictors are `shared` (k, samples), then each copy's `own` (j, copies, samples)."""
-    eta = _linear_predictors(model.weights, shared, own, covariates)
-    offsets = _offsets(model.counts, model.weights[-1])
-    calls = _sample(eta, offsets, bits)
-    return (
-        _without_drift(calls, model.counts, lambda shift: _sample(eta + np.float32(shift), offsets, bits))
-        if len(own)
-        else calls
-    )
+    return _without_drift(sample(0), model.counts, sample) if steady else sample(0)
 
 
 def _without_drift(calls: np.ndarray, counts: np.ndarray, redraw: Callable[[float], np.ndarray]) -> np.ndarray:
     """Along a large group, small errors in earlier members' copies add up. Where they have moved the copies' frequency
     beyond chance, the intercept is shifted, by bisection, until it is back."""
-    samples, alleles = counts.sum(), counts[1] + 2 * counts[2]
-    error = np.sqrt(counts[1] + 4 * counts[2] - alleles**2 / samples)
+    none, one, two = counts.tolist()
+    samples, alleles = none + one + two, one + 2 * two
+    error = (one + 4 * two - alleles**2 / samples) ** 0.5
     low, high, shift, allowed = -8.0, 8.0, 0.0, MAX_DRIFT
     for _ in range(12):
-        excess = _total(calls[:, :samples]) / len(calls) - alleles
+        excess = _total(calls, samples) / len(calls) - alleles
         if abs(excess) <= allowed * error:
             break
         low, high = (low, shift) if excess > 0 else (shift, high)
@@ -98,17 +96,21 @@ def _without_drift(calls: np.ndarray, counts: np.ndarray, redraw: Callable[[floa
     return calls
 
 
-def _total(calls: np.ndarray) -> int:
-    return int(np.count_nonzero(calls) + np.count_nonzero(calls == 2))
+@kernel
+def _total(calls: np.ndarray, samples: int) -> int:
+    total = 0
+    for copy in range(len(calls)):
+        own, alleles = calls[copy], np.int32(0)
+        for sample in range(samples):
+            alleles = np.int32(alleles + own[sample])
+        total += alleles
+    return total
 
 
-def draw_with_counts(
-    model: GenotypeModel, shared: np.ndarray, own: np.ndarray, covariates: np.ndarray, rng: np.random.Generator
-) -> np.ndarray:
+def draw_with_counts(model: GenotypeModel, eta: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """As `draw`, but each copy has the original's number of carriers, which are chosen by their odds."""
     major = 0 if model.counts[0] >= model.counts[2] else 2
     minor_calls = np.repeat([2 - major, 1], model.counts[[2 - major, 1]])
-    eta = _linear_predictors(model.weights, shared, own, covariates)
     copies = np.full(eta.shape, major, np.int8)
     for copy, log_odds in zip(copies, eta[:, : model.counts.sum()] * (1 - major)):
         odds = np.exp(np.maximum(log_odds - log_odds.max(), -60)).astype(np.float64)
@@ -273,8 +275,11 @@ def _newton(target: np.ndarray, predictors: np.ndarray, covariates: np.ndarray, 
         return weights
     spread = np.empty((3, len(target)), np.float32)
     loss, gradient = _evaluate(weights, target, predictors, covariates, counts, spread)
+    decrement = np.inf
     for _ in range(50):
-        step = _solve(_curvature(predictors, covariates, spread), gradient)
+        if decrement > STEADY * len(target):
+            hessian = _curvature(predictors, covariates, spread)
+        step, before = _solve(hessian.copy(), gradient), gradient
         decrement = (step * gradient).sum()
         if not decrement > TOLERANCE:
             break
@@ -287,35 +292,46 @@ def _newton(target: np.ndarray, predictors: np.ndarray, covariates: np.ndarray, 
                 break
         if not trial_loss < loss:
             break
+        # Near the optimum the curvature is not measured again, but updated as BFGS does. It took `step` to `before`.
+        change = before - gradient
+        along = (change * step).sum()
+        if along > 0.2 * decrement and not halving:
+            for row in range(len(hessian)):
+                for other in range(row + 1):
+                    hessian[row, other] += change[row] * change[other] / along - before[row] * before[other] / decrement
+        else:
+            decrement = np.inf
         weights, loss = trial, trial_loss
     return weights
 
 
 @kernel
-def _linear_predictors(weights: np.ndarray, shared: np.ndarray, own: np.ndarray, covariates: np.ndarray) -> np.ndarray:
-    members, copies, width = own.shape
-    eta = np.empty((copies, width), np.float32)
-    for start in range(0, width, LANES):
+def linear_predictors(weights: np.ndarray, shared: np.ndarray, own: np.ndarray, covariates: np.ndarray) -> np.ndarray:
+    """(copies, samples), from int8 `shared` (k, samples) and then each copy's packed `own` (j, copies, ...)."""
+    (members, copies), width = own.shape[:2], shared.shape[1]
+    eta, calls = np.empty((copies, width), np.float32), np.empty(LANES, np.int8)
+    for word, start in enumerate(range(0, width, LANES)):
         common = _tile_predictor(weights, shared, covariates, start)
         for copy in range(copies):
             total = common
             for member in range(members):
-                total += weights[len(shared) + member] * load(own, (member * copies + copy) * width + start)
+                store_calls(calls, 0, own[member, copy, 0, word], own[member, copy, 1, word])
+                total += weights[len(shared) + member] * load(calls, 0)
             store(eta, copy * width + start, total)
     return eta
 
 
 @kernel
-def _sample(eta: np.ndarray, offsets: np.ndarray, bits: np.ndarray) -> np.ndarray:
-    calls = np.empty(eta.shape, np.int8)
-    first, second = np.empty(LANES, np.float32), np.empty(LANES, np.float32)
+def _sample(eta: np.ndarray, shift: float, counts: np.ndarray, gamma: float, bits: np.ndarray) -> np.ndarray:
+    calls, offsets = np.empty(eta.shape, np.int8), _offsets(counts, gamma)
+    first, second = np.empty(eta.shape[1], np.float32), np.empty(eta.shape[1], np.float32)
     for copy in range(len(eta)):
         for start in range(0, eta.shape[1], LANES):
-            none, _, two, _, _ = _probabilities(load(eta, copy * eta.shape[1] + start), offsets)
-            store(first, 0, none)
-            store(second, 0, 1.0 - two)
-            random, drawn = bits[copy, start : start + LANES], calls[copy, start : start + LANES]
-            for lane in range(LANES):
-                uniform = (np.float32(random[lane] >> 9) + np.float32(0.5)) * np.float32(2.0**-23)
-                drawn[lane] = np.int8(uniform > first[lane]) + np.int8(uniform > second[lane])
+            none, _, two, _, _ = _probabilities(load(eta, copy * eta.shape[1] + start) + shift, offsets)
+            store(first, start, none)
+            store(second, start, 1.0 - two)
+        random, drawn = bits[copy], calls[copy]
+        for sample in range(len(drawn)):
+            uniform = (np.float32(np.int32(random[sample] >> 9)) + np.float32(0.5)) * np.float32(2.0**-23)
+            drawn[sample] = np.int8(uniform > first[sample]) + np.int8(uniform > second[sample])
     return calls

@@ -70,9 +70,9 @@ def fill_missing(window: np.ndarray, rows: range, covariates: np.ndarray, rng: n
         near = predictors[neighbours[row]]
         model = genotype_model.fit(target, near, covariate_rows)
         at_gaps = pad(near[:, gaps])
-        no_members = np.empty((0, 1, at_gaps.shape[1]), np.int8)
-        bits = genotype_model.random_bits(1, at_gaps.shape[1], rng)
-        calls[gaps] = genotype_model.draw(model, at_gaps, no_members, pad(covariate_rows[:, gaps]), bits)[
+        no_members = np.empty((0, 1, 2, 0), np.uint64)
+        eta = genotype_model.linear_predictors(model.weights, at_gaps, no_members, pad(covariate_rows[:, gaps]))
+        calls[gaps] = genotype_model.draw(model, eta, rng.integers(2**32, size=eta.shape, dtype=np.uint32))[
             0, : len(gaps)
         ]
     return filled

@@ -4,12 +4,13 @@ Packed calls have the shape (..., 2, words): the low bit of each count, then the
 The count 3 is a missing call. Unpacked rows are padded with zeros to whole words.
 """
 
+import math
+
 import numpy as np
 
-from hidemk_cli.simd import LANES, count_bits, kernel, padded
+from hidemk_cli.simd import LANES, count_bits, inline, kernel, padded, store_calls
 
 UNCALLED = 3
-_SPREAD = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1, bitorder="little").view(np.uint64).ravel()
 
 
 def pad(values: np.ndarray) -> np.ndarray:
@@ -21,19 +22,33 @@ def pad(values: np.ndarray) -> np.ndarray:
 
 def pack(calls: np.ndarray) -> np.ndarray:
     """int8 (..., samples) to uint64 (..., 2, words)."""
-    packed = np.zeros((*calls.shape[:-1], 2, padded(calls.shape[-1]) // 8), np.uint8)
-    for plane in (0, 1):
-        bits = np.packbits(calls & (1 << plane), axis=-1, bitorder="little")
-        packed[..., plane, : bits.shape[-1]] = bits
-    return packed.view(np.uint64)
+    rows = np.ascontiguousarray(calls if calls.shape[-1] % LANES == 0 else pad(calls), np.int8)
+    flat = frozen(rows.reshape(math.prod(rows.shape[:-1]), rows.shape[-1]))
+    return _pack_rows(flat.view(np.uint64)).view(np.uint64).reshape(*rows.shape[:-1], 2, rows.shape[-1] // LANES)
+
+
+@kernel
+def _pack_rows(eights: np.ndarray) -> np.ndarray:
+    """One product gathers the same bit of eight bytes."""
+    packed = np.empty((len(eights), 2, eights.shape[1]), np.uint8)
+    for row, plane in np.ndindex(len(eights), 2):
+        for index, eight in enumerate(eights[row]):
+            bits = eight >> np.uint64(plane) & np.uint64(0x0101010101010101)
+            packed[row, plane, index] = bits * np.uint64(0x0102040810204080) >> np.uint64(56)
+    return packed
+
+
+@inline
+def spread_bits(low: np.ndarray, high: np.ndarray, calls: np.ndarray) -> None:
+    """Words of each plane into the start of int8 `calls`."""
+    for word in range(len(low)):
+        store_calls(calls, word * LANES, low[word], high[word])
 
 
 @kernel
 def unpack_row(planes: np.ndarray, calls: np.ndarray) -> None:
     """One variant's (2, words) into int8 (64 x words,)."""
-    low, high, eights = planes[0].view(np.uint8), planes[1].view(np.uint8), calls.view(np.uint64)
-    for index in range(len(low)):
-        eights[index] = _SPREAD[low[index]] | _SPREAD[high[index]] << np.uint64(1)
+    spread_bits(planes[0], planes[1], calls)
 
 
 @kernel

@@ -33,7 +33,7 @@ class Samples:
 
 
 # From a variant's model, its stored original, the int8 predictors of its neighbours outside its group, and the stored
-# copies of the group's earlier members, to its copies as int8 (copies, samples).
+# copies of the group's earlier members, to its copies as int8 (copies, samples), which may be padded.
 DrawMember = Callable[[Any, np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
 
@@ -72,11 +72,13 @@ class GenotypeSampler:
 
     def for_group(self, samples: Samples, copies: int, rng: np.random.Generator) -> DrawMember:
         def draw(model: GenotypeModel, original: np.ndarray, outside: np.ndarray, drawn: np.ndarray) -> np.ndarray:
-            given = model, outside, unpack(drawn), samples.covariate_rows
-            if model.counts[1] + 2 * min(model.counts[0], model.counts[2]) <= genotype_model.FIXED_COUNT:
-                return genotype_model.draw_with_counts(*given, rng)[:, : len(samples)]
-            bits = samples.kinship.random_bits(copies, outside.shape[1], rng)
-            return genotype_model.draw(*given, bits)[:, : len(samples)]
+            eta = genotype_model.linear_predictors(model.weights, outside, drawn, samples.covariate_rows)
+            if model.has_fixed_count:
+                calls = genotype_model.draw_with_counts(model, eta, rng)
+            else:
+                calls = genotype_model.draw(model, eta, samples.kinship.random_bits(copies, rng), steady=True)
+            calls[:, len(samples) :] = 0
+            return calls
 
         return draw
 

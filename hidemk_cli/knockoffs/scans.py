@@ -4,59 +4,53 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hidemk_cli.cohort.packing import frozen, unpack_row
-from hidemk_cli.simd import LANES, add_where, kernel, lane_sum, load, splat, store
+from hidemk_cli.cohort.packing import frozen, spread_bits, unpack_row
+from hidemk_cli.simd import LANES, PARTIAL, add_dot, add_where, kernel, load, splat, store
 
 _SHORTS = 656  # of 16 samples each, whose levels stay in the first-level cache
 _LEVELS = 1023  # sixteen calls times this fit 16 bits
-_SPAN = 96  # words whose part of a vector stays in the first-level cache while the columns pass by
+_SPAN = 96  # words of all vectors together, which stay in the first-level cache while the rows pass by
+_NO_CALLS, _NO_VALUES = frozen(np.empty((0, 2, 0), np.uint64)), frozen(np.empty((0, 0), np.int8))
 
 
-def scan_rows(stored: np.ndarray, flipped: np.ndarray, vectors: np.ndarray, scale: int = 1) -> np.ndarray:
+def scan_rows(
+    stored: np.ndarray, flipped: np.ndarray, vectors: np.ndarray, scale: int = 1, *, squares: bool = True
+) -> np.ndarray:
     """(2, vectors, rows): the sums of v x and of v x^2, for packed calls or int8 rows at `scale` per allele.
 
     A flipped row counts the other allele. `vectors` is float32 (vectors, padded samples).
     """
-    if stored.dtype == np.int8:
-        return _scan_values(frozen(stored), np.float32(2 * scale) * flipped, vectors) / [[[scale]], [[scale**2]]]
-    return _scan_calls(frozen(stored), flipped, vectors)
-
-
-@kernel
-def _scan_calls(packed: np.ndarray, flipped: np.ndarray, vectors: np.ndarray) -> np.ndarray:
-    words = packed.shape[2]
-    sums = np.zeros((2, len(vectors), len(packed)))
-    for first in range(0, words, _SPAN):
-        for index in range(len(vectors)):
-            for row in range(len(packed)):
-                single, double = splat(0.0), splat(0.0)
-                low, high = packed[row, 0, first : first + _SPAN], packed[row, 1, first : first + _SPAN]
-                flip = ~np.uint64(0) if flipped[row] else np.uint64(0)
-                for word in range(len(low)):
-                    values = load(vectors, (index * words + first + word) * LANES)
-                    single = add_where(single, low[word], values)
-                    double = add_where(double, high[word] ^ (flip & ~low[word]), values)
-                one, two = np.float64(lane_sum(single)), np.float64(lane_sum(double))
-                sums[0, index, row] += one + 2 * two
-                sums[1, index, row] += one + 4 * two
+    values = stored.dtype == np.int8
+    given = (_NO_CALLS, frozen(stored)) if values else (frozen(stored), _NO_VALUES)
+    sums = (
+        _scan(*given, np.float32(2 * scale) * flipped, vectors, squares)
+        .sum(axis=3, dtype=np.float64)
+        .transpose(1, 2, 0)
+    )
+    sums[0] *= np.where(flipped, -1, 1) / scale
+    sums[1:] /= scale**2
     return sums
 
 
 @kernel
-def _scan_values(rows: np.ndarray, mirrors: np.ndarray, vectors: np.ndarray) -> np.ndarray:
-    width = rows.shape[1]
-    sums = np.zeros((2, len(vectors), len(rows)))
-    for first in range(0, width, _SPAN * LANES):
-        for index in range(len(vectors)):
-            for row in range(len(rows)):
-                linear, square = splat(0.0), splat(0.0)
-                for start in range(first, min(first + _SPAN * LANES, width), LANES):
-                    x = load(rows, row * width + start) - mirrors[row]
-                    product = x * load(vectors, index * width + start)
-                    linear += product
-                    square += product * x
-                sums[0, index, row] += -lane_sum(linear) if mirrors[row] else lane_sum(linear)
-                sums[1, index, row] += lane_sum(square)
+def _scan(
+    packed: np.ndarray, values: np.ndarray, mirrors: np.ndarray, vectors: np.ndarray, squares: bool
+) -> np.ndarray:
+    (count, width), powers = vectors.shape, 1 + squares
+    span = max(_SPAN // count, 16) * LANES
+    sums, calls = np.zeros((len(mirrors), powers, count, PARTIAL), np.float32), np.empty(span, np.int8)
+    for first in range(0, width, span):
+        stop = min(first + span, width)
+        for row in range(len(mirrors)):
+            if len(packed):
+                spread_bits(packed[row, 0, first // LANES : stop // LANES], packed[row, 1, first // LANES :], calls)
+            for start in range(first, stop, LANES):
+                x = (load(calls, start - first) if len(packed) else load(values, row * width + start)) - mirrors[row]
+                for power in range(powers):
+                    place = (row * powers + power) * count
+                    for index in range(count):
+                        add_dot(sums, (place + index) * PARTIAL, x, load(vectors, index * width + start))
+                    x = x * x
     return sums
 
 
@@ -67,7 +61,7 @@ def quick_scan(parts: Sequence[np.ndarray], vector: np.ndarray) -> tuple[list[np
     levels = np.rint(vector / step).astype(np.int16)
     single = vector.astype(np.float32)[None]
     sums = [
-        _scan_values(frozen(rows), np.zeros(len(rows), np.float32), single)[0, 0]
+        scan_rows(rows, np.zeros(len(rows), bool), single, squares=False)[0, 0]
         if rows.dtype == np.int8
         else _scan_levels(frozen(rows).view(np.uint16), levels) * step
         for rows in parts
@@ -173,3 +167,12 @@ def _copy_rows(source: np.ndarray, places: np.ndarray, target: np.ndarray, targe
         one, other = source[place], target[targets[index]]
         for word in range(len(one)):
             other[word] = one[word]
+
+
+@kernel
+def mirror_rows(values: np.ndarray, flipped: np.ndarray, full: int) -> None:
+    """In place, each flipped int8 row becomes `full` less itself, up to 127."""
+    for row in np.flatnonzero(flipped):
+        own = values[row]
+        for sample in range(len(own)):
+            own[sample] = min(np.int16(full) - own[sample], np.int16(127))

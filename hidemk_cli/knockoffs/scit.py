@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from hidemk_cli.cohort.packing import unpack
+from hidemk_cli.cohort.packing import frozen, unpack
 from hidemk_cli.config import KnockoffSettings
 from hidemk_cli.inputs.calls import DOSAGE_SCALE
 from hidemk_cli.knockoffs.neighbours import find_neighbours
 from hidemk_cli.knockoffs.samplers import SAMPLERS, Sampler, Samples
-from hidemk_cli.simd import padded
+from hidemk_cli.simd import kernel, padded
 
 
 @dataclass(frozen=True)
@@ -67,8 +67,19 @@ def _predictor(original: np.ndarray, copies: np.ndarray | None, sampler: Sampler
     scale = DOSAGE_SCALE // sampler.scale
     if copies is None:
         return unpack(original) * np.int8(scale)
-    total = unpack(copies).sum(axis=0, dtype=np.int16) + unpack(original)
-    return np.rint(total * np.float32(scale / (len(copies) + 1))).astype(np.int8)
+    return _mean(frozen(unpack(original)), frozen(unpack(copies)), np.float32(scale / (len(copies) + 1)))
+
+
+@kernel
+def _mean(original: np.ndarray, copies: np.ndarray, factor: float) -> np.ndarray:
+    total, mean = original.astype(np.int16), np.empty(len(original), np.int8)
+    for copy in range(len(copies)):
+        own = copies[copy]
+        for sample in range(len(total)):
+            total[sample] += own[sample]
+    for sample in range(len(total)):
+        mean[sample] = np.rint(np.float32(total[sample]) * factor)
+    return mean
 
 
 class _Models:
@@ -81,6 +92,7 @@ class _Models:
         groups = np.concatenate([part.groups for part in parts])
         self.neighbours = find_neighbours(window, groups, size, len(samples), settings.strict)
         self.needed = np.unique(np.concatenate([np.arange(size), *(outside for outside, _ in self.neighbours)]))
+        self.neighbours = [(np.searchsorted(self.needed, outside), earlier) for outside, earlier in self.neighbours]
 
     def draw(self, beside: list[Block], rng: np.random.Generator) -> np.ndarray:
         block, sampler = self.block, self.sampler
@@ -94,7 +106,7 @@ class _Models:
             members, draw = np.flatnonzero(block.groups == group), sampler.for_group(self.samples, self.copies, rng)
             for variant in members:
                 (outside, earlier), original = self.neighbours[variant], block.originals[variant]
-                given = predictors[np.searchsorted(self.needed, outside)]
+                given = predictors[outside]
                 if variant not in self.fitted:
                     self.fitted[variant] = sampler.fit(original, given, predictors[earlier], self.samples)
                 drawn[variant] = sampler.stored(draw(self.fitted[variant], original, given, drawn[earlier]))

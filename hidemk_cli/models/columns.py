@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from hidemk_cli.cohort.packing import unpack
-from hidemk_cli.knockoffs.scans import quick_scan, scan_rows
+from hidemk_cli.knockoffs.scans import mirror_rows, quick_scan, scan_rows
 from hidemk_cli.knockoffs.store import Knockoffs
 from hidemk_cli.runtime import Cache, in_parallel, random_stream
 
@@ -51,8 +51,7 @@ class Columns:
     def read(self, rows: np.ndarray, slots: np.ndarray) -> np.ndarray:
         """int8 (rows, samples), at `scale` per allele."""
         values = unpack(self.stored(rows, slots))
-        for index in np.flatnonzero(self.flipped[rows]):
-            np.subtract(2 * self.scale, values[index].clip(2 * self.scale - 127), out=values[index])
+        mirror_rows(values, self.flipped[rows], 2 * self.scale)
         return values
 
     def every_slot(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -72,16 +71,18 @@ class Columns:
         chosen = np.arange(len(self))[rows]
         return np.array_split(chosen, -(-len(chosen) // _ROWS_AT_ONCE))
 
-    def scan(self, vectors: np.ndarray, rows: slice | np.ndarray = slice(None)) -> np.ndarray:
+    def scan(self, vectors: np.ndarray, rows: slice | np.ndarray = slice(None), *, squares: bool = True) -> np.ndarray:
         """(2, vectors, variants, slots): the sums over samples of v x and of v x^2, with x in alleles."""
         vectors = np.ascontiguousarray(vectors, np.float32)
 
         def scan_piece(piece: np.ndarray) -> np.ndarray:
             rows, slots = self.every_slot(piece)
-            return scan_rows(self.stored(rows, slots), self.flipped[rows], vectors, self.scale).astype(np.float32)
+            return scan_rows(self.stored(rows, slots), self.flipped[rows], vectors, self.scale, squares=squares).astype(
+                np.float32
+            )
 
         sums = np.concatenate(list(in_parallel(scan_piece, self.pieces(rows), self.threads)), axis=2)
-        return sums.reshape(2, len(vectors), -1, self.width)
+        return sums.reshape(len(sums), len(vectors), -1, self.width)
 
     def rough_scan(self, vector: np.ndarray, rows: slice = slice(None)) -> np.ndarray:
         """(variants, slots): the absolute sums of v x, quickly and to about three digits. `vector` must sum to 0."""

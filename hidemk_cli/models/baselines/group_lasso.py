@@ -53,7 +53,7 @@ def entry_times(columns: Columns, response: Response, marginal: Marginal) -> np.
         if fitting < len(wanted):
             log.warning("trait %s: the group lasso is full, at %d columns", response.name, MAX_TERMS)
             break
-        strength = strengths(columns.scan(lasso.state.residual[None])[0, 0])
+        strength = strengths(columns.scan(lasso.state.residual[None], squares=False)[0, 0])
     shares = np.zeros(marginal.spread.shape)
     shares[rows, slots] = np.abs(lasso.coefficients) + 1e-9
     return times[groups] * shares / np.maximum(group_sums(shares, groups)[groups], 1e-30)

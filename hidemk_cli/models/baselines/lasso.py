@@ -152,7 +152,7 @@ def lasso_scores(
             break
         lasso.add(columns.read(*np.divmod(wanted, columns.width)), np.full(len(wanted), penalty))
         lasso.solve()
-        working, linear = np.append(working, wanted), columns.scan(lasso.state.residual[None])[0, 0]
+        working, linear = np.append(working, wanted), columns.scan(lasso.state.residual[None], squares=False)[0, 0]
     return np.bincount(working, np.abs(lasso.z), linear.size).reshape(linear.shape), penalty
 
 

@@ -7,9 +7,9 @@ import numpy as np
 from hidemk_cli.models.columns import Columns
 from hidemk_cli.models.response import Quadratic, Response
 from hidemk_cli.runtime import in_parallel
-from hidemk_cli.simd import kernel
+from hidemk_cli.simd import LANES, kernel, load, splat, store
 
-_VECTORS_PER_PASS = 8
+_VECTORS_PER_PASS = 32
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,10 @@ class Marginal:
 def marginal_tests(columns: Columns, response: Response, tested: np.ndarray | None = None) -> Marginal:
     """`tested` marks the variants that any method may use."""
     null, described = response.null, response.with_tails().null
-    linear, square = columns.scan(np.stack([response.used, null.weights, null.residual, described.residual]))
+    if response.binary:
+        linear, square = columns.scan(np.stack([response.used, null.weights, null.residual]))[:, [0, 1, 2, 2]]
+    else:
+        linear, square = columns.scan(np.stack([response.used, null.residual, described.residual]))[:, [0, 0, 1, 2]]
     variance = square[1] - linear[1].astype(np.float64) ** 2 / null.weights.sum()
     usable = np.ones(len(columns), bool) if tested is None else tested.copy()
     if response.count < columns.knockoffs.sample_count:
@@ -46,11 +49,12 @@ def marginal_tests(columns: Columns, response: Response, tested: np.ndarray | No
 
     likelihood, information = Quadratic(response), square[1].astype(np.float64)
     for first in range(0, len(likelihood.directions), _VECTORS_PER_PASS):
-        along = columns.scan(likelihood.directions[first : first + _VECTORS_PER_PASS])[0]
+        along = columns.scan(likelihood.directions[first : first + _VECTORS_PER_PASS], squares=False)[0]
         information -= np.square(along, dtype=np.float64).sum(axis=0)
     if response.family_variance:
         members = np.argsort(response.families, kind="stable")[np.count_nonzero(response.families == 0) :]
-        given = members, response.families[members], null.weights[members], likelihood.family_variances
+        bounds = np.searchsorted(response.families[members], np.arange(1, len(likelihood.family_variances) + 1))
+        given = members, bounds, null.weights[members], likelihood.family_variances[1:]
         parts = in_parallel(
             lambda rows: _between_families(columns.read_all(rows), *given), columns.pieces(), columns.threads
         )
@@ -64,15 +68,23 @@ def marginal_tests(columns: Columns, response: Response, tested: np.ndarray | No
 
 @kernel
 def _between_families(
-    values: np.ndarray, members: np.ndarray, families: np.ndarray, weights: np.ndarray, variances: np.ndarray
+    values: np.ndarray, members: np.ndarray, bounds: np.ndarray, weights: np.ndarray, variances: np.ndarray
 ) -> np.ndarray:
     """(rows, slots): the information that the families' effects take. `members` are in the order of their families."""
-    taken = np.zeros(values.shape[:2])
-    for row, slot in np.ndindex(taken.shape):
-        column, total = values[row, slot], 0.0
-        for index, sample in enumerate(members):
-            total += weights[index] * column[sample]
-            if index + 1 == len(members) or families[index + 1] != families[index]:
-                taken[row, slot] += variances[families[index]] * total**2
-                total = 0.0
-    return taken
+    columns = values.reshape(-1, values.shape[2])
+    taken, across = np.empty(len(columns) + LANES, np.float32), np.zeros((columns.shape[1], LANES), np.int8)
+    for first in range(0, len(columns), LANES):
+        tile = columns[first : first + LANES]
+        for start in range(0, len(across), LANES):
+            for lane in range(len(tile)):
+                source, target = tile[lane, start : start + LANES], across[start : start + LANES, lane]
+                for sample in range(LANES):
+                    target[sample] = source[sample]
+        total = splat(0.0)
+        for family, variance in enumerate(variances):
+            sums = splat(0.0)
+            for index in range(bounds[family], bounds[family + 1]):
+                sums += load(across, members[index] * LANES) * weights[index]
+            total += sums * sums * variance
+        store(taken, first, total)
+    return taken[: len(columns)].reshape(values.shape[:2])
