@@ -6,13 +6,11 @@ registers, which the loop vectoriser does not manage for short loops with severa
 
 import math
 import operator
-import os
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from llvmlite import ir
-from numba import njit, types
+from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
@@ -22,15 +20,6 @@ PARTIAL = 16  # lanes left in a running dot product
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _INTEGERS = ir.VectorType(ir.IntType(32), LANES)
 _FUSABLE = ("contract", "nnan", "ninf", "nsz")
-
-# numba caches beside the source or, in a read-only install, under the home folder. With neither, it compiles each time.
-_CACHE = "NUMBA_CACHE_DIR" in os.environ or any(
-    os.access(place, os.W_OK) for place in (Path(__file__).parent, Path.home())
-)
-
-kernel = njit(cache=_CACHE, nogil=True, error_model="numpy", fastmath={"contract", "reassoc", "nsz", "arcp"})
-threaded_kernel = njit(cache=_CACHE, nogil=True, error_model="numpy", parallel=True)
-inline = njit(inline="always", error_model="numpy")
 
 
 class _Lanes(types.Type):
@@ -193,6 +182,43 @@ def store_calls(typer: Any, calls: Any, start: Any, low: Any, high: Any) -> Any:
         builder.store(builder.or_(ones, twos), _address(context, builder, signature, arguments, LANES), align=1)
 
     return types.void(calls, types.intp, types.uint64, types.uint64), emit
+
+
+@intrinsic
+def bits_above(typer: Any, left: Any, right: Any) -> Any:
+    """A word with a bit for each lane in which the first is the greater."""
+
+    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        return builder.bitcast(builder.fcmp_ordered(">", *arguments), ir.IntType(LANES))
+
+    return types.uint64(_lanes, _lanes), emit
+
+
+@intrinsic
+def uniform(typer: Any, tickets: Any, start: Any, key: Any) -> Any:
+    """Random numbers inside (0, 1), as a keyed hash of 64 uint32 from a flat index.
+
+    It is three rounds of multiplying and folding, with half of the key before the first and half before the second.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        def constant(value: int) -> Any:
+            return _INTEGERS([value] * LANES)
+
+        halves = builder.bitcast(arguments[2], ir.VectorType(ir.IntType(32), 2))
+        low, high = (builder.shuffle_vector(halves, halves, constant(half)) for half in (0, 1))
+        number = builder.add(builder.load(_address(context, builder, signature, arguments, LANES), align=1), low)
+        for factor, shift, salt in (
+            (0xED5AD4BB, 16, high),
+            (0xAC4C1B51, 15, constant(0)),
+            (0x31848BAB, 14, constant(0)),
+        ):
+            number = builder.mul(number, constant(factor))
+            number = builder.xor(builder.xor(number, builder.lshr(number, constant(shift))), salt)
+        odd = builder.or_(builder.lshr(number, constant(8)), constant(1))
+        return builder.fmul(builder.sitofp(odd, _FLOATS), _FLOATS([2.0**-24] * LANES))
+
+    return _lanes(tickets, types.intp, types.uint64), emit
 
 
 @intrinsic

@@ -4,34 +4,36 @@ Maximum likelihood matches the variant's mean, its variance and its covariance w
 to whole tiles. A target above 2 marks a sample that the fit leaves out: a missing call, or padding.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from hidemk_cli.cohort.packing import pad
-from hidemk_cli.inputs.genotypes import DOSAGE_SCALE
+from hidemk_cli.cohort.packing import pack, pad
+from hidemk_cli.compiling import inline, kernel
+from hidemk_cli.inputs.calls import DOSAGE_SCALE
 from hidemk_cli.simd import (
     LANES,
     PARTIAL,
     add_dot,
+    bits_above,
+    count_bits,
     exceeds,
     exp_of_negative,
-    inline,
-    kernel,
     load,
     maximum,
     splat,
     store,
     store_calls,
+    uniform,
 )
 
 MIN_CORRELATION, MAX_NEIGHBOURS = 0.05, 32
 RIDGE = 1.0  # on the summed log-likelihood, per allele of a predictor and per SD of a covariate
-TOLERANCE = 0.05  # Newton decrement: far below the noise of a draw, which is 1 for each coefficient
+TOLERANCE = 0.25  # Newton decrement: far below the noise of a draw, which is 1 for each coefficient
 CURVATURE_SAMPLES = 1536
-STEADY = 0.002  # a decrement for each sample, below which the curvature hardly changes
+START_TILES, START_ALLELES = 32, 60  # a fit starts on about this many tiles, if they hold this many minor alleles
+STEADY = 0.02  # a decrement for each sample, below which the curvature hardly changes
 FIXED_COUNT = 10  # a variant with at most this many minor alleles gives each copy exactly as many
 MAX_DRIFT = 3.5  # standard errors of the frequency
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
@@ -67,44 +69,50 @@ def standardized_rows(covariates: np.ndarray) -> np.ndarray:
 def fit(target: np.ndarray, predictors: np.ndarray, covariates: np.ndarray) -> GenotypeModel:
     """target: int8 (samples,). predictors: int8 (k, samples), DOSAGE_SCALE per allele. covariates: float32."""
     counts = np.array([np.count_nonzero(target == call) for call in range(3)])
-    return GenotypeModel(_newton(target, predictors, covariates, counts), counts)
+    weights, logs = np.zeros(len(predictors) + len(covariates) + 2, np.float32), np.log(np.maximum(counts, 1))
+    weights[-2] = (logs[2] - logs[0]) / 2
+    weights[-1] = logs[1] - logs[0] - weights[-2]
+    if len(weights) == 2:
+        return GenotypeModel(weights, counts)
+    # Any start leads to the same optimum, so these samples need not be a fair share.
+    step = min(len(target) // LANES // START_TILES, (counts[1] + 2 * counts[::2].min()) // START_ALLELES)
+    if step > 2:
+        few = (_every_tile(rows, step) for rows in (target, predictors, covariates))
+        weights = _newton(weights, *few, counts, 1 / step)
+    return GenotypeModel(_newton(weights, target, predictors, covariates, counts, 1.0), counts)
 
 
-def draw(model: GenotypeModel, eta: np.ndarray, bits: np.ndarray, *, steady: bool = False) -> np.ndarray:
-    """int8 (copies, padded samples), from `linear_predictors` and uint32 of the same shape. `steady` undoes drift."""
-
-    def sample(shift: float) -> np.ndarray:
-        return _sample(eta, np.float32(shift), model.counts, model.weights[-1], bits)
-
-    return _without_drift(sample(0), model.counts, sample) if steady else sample(0)
+def _every_tile(rows: np.ndarray, step: int) -> np.ndarray:
+    tiles = np.ascontiguousarray(rows.reshape(*rows.shape[:-1], rows.shape[-1] // LANES, LANES)[..., ::step, :])
+    return tiles.reshape(*rows.shape[:-1], tiles.shape[-2] * LANES)
 
 
-def _without_drift(calls: np.ndarray, counts: np.ndarray, redraw: Callable[[float], np.ndarray]) -> np.ndarray:
-    """Along a large group, small errors in earlier members' copies add up. Where they have moved the copies' frequency
-    beyond chance, the intercept is shifted, by bisection, until it is back."""
-    none, one, two = counts.tolist()
-    samples, alleles = none + one + two, one + 2 * two
-    error = (one + 4 * two - alleles**2 / samples) ** 0.5
-    low, high, shift, allowed = -8.0, 8.0, 0.0, MAX_DRIFT
-    for _ in range(12):
-        excess = _total(calls, samples) / len(calls) - alleles
-        if abs(excess) <= allowed * error:
-            break
-        low, high = (low, shift) if excess > 0 else (shift, high)
-        shift, allowed = (low + high) / 2, 0.5
-        calls = redraw(shift)
-    return calls
+def draw(model: GenotypeModel, eta: np.ndarray, tickets: np.ndarray, keys: np.ndarray, samples: int) -> np.ndarray:
+    """Packed calls for each row of `eta`. A sample's random number follows from its uint32 ticket, of which there is
+    one row or one for each copy, and from the copy's uint64 key."""
+    return _sample(eta, 0.0, model.counts, model.weights[-1], tickets, keys, samples)[0]
 
 
 @kernel
-def _total(calls: np.ndarray, samples: int) -> int:
-    total = 0
-    for copy in range(len(calls)):
-        own, alleles = calls[copy], np.int32(0)
-        for sample in range(samples):
-            alleles = np.int32(alleles + own[sample])
-        total += alleles
-    return total
+def draw_without_drift(
+    eta: np.ndarray, counts: np.ndarray, gamma: float, tickets: np.ndarray, keys: np.ndarray
+) -> np.ndarray:
+    """Along a large group, small errors in earlier members' copies add up. Where they have moved the copies' frequency
+    beyond chance, the intercept is shifted, by bisection, until it is back."""
+    samples, alleles = counts.sum(), counts[1] + 2 * counts[2]
+    error = (counts[1] + 4 * counts[2] - alleles**2 / samples) ** 0.5
+    low, high, shift, allowed = -8.0, 8.0, 0.0, MAX_DRIFT
+    for _ in range(13):
+        packed, total = _sample(eta, shift, counts, gamma, tickets, keys, samples)
+        excess = total / len(eta) - alleles
+        if abs(excess) <= allowed * error:
+            break
+        if excess > 0:
+            high = shift
+        else:
+            low = shift
+        shift, allowed = (low + high) / 2, 0.5
+    return packed
 
 
 def draw_with_counts(model: GenotypeModel, eta: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -115,7 +123,8 @@ def draw_with_counts(model: GenotypeModel, eta: np.ndarray, rng: np.random.Gener
     for copy, log_odds in zip(copies, eta[:, : model.counts.sum()] * (1 - major)):
         odds = np.exp(np.maximum(log_odds - log_odds.max(), -60)).astype(np.float64)
         copy[rng.choice(len(odds), len(minor_calls), replace=False, p=odds / odds.sum())] = minor_calls
-    return copies
+    copies[:, model.counts.sum() :] = 0
+    return pack(copies)
 
 
 @kernel
@@ -126,11 +135,11 @@ def _offsets(counts: np.ndarray, gamma: float) -> np.ndarray:
 
 
 @inline
-def _tile_predictor(weights: np.ndarray, predictors: np.ndarray, covariates: np.ndarray, start: int):  # type: ignore[no-untyped-def]
+def _tile_predictor(weights, predictors, rows, covariates, start):  # type: ignore[no-untyped-def]
     width, first_covariate = predictors.shape[1], len(weights) - 2 - len(covariates)
     eta = splat(0.0)
-    for row in range(len(predictors)):
-        eta += weights[row] * load(predictors, row * width + start)
+    for index in range(len(rows)):
+        eta += weights[index] * load(predictors, rows[index] * width + start)
     eta = eta * (1 / DOSAGE_SCALE) + weights[-2]
     for row in range(len(covariates)):
         eta += weights[first_covariate + row] * load(covariates, row * width + start)
@@ -155,15 +164,16 @@ def _evaluate(
     covariates: np.ndarray,
     counts: np.ndarray,
     spread: np.ndarray,
+    ridge: float,
 ) -> tuple[float, np.ndarray]:
     """The penalised loss and its gradient. `spread` gets each sample's Var(x), Cov(x, [x = 1]) and Var([x = 1])."""
-    width, size = len(target), len(weights)
+    width, size, rows = len(target), len(weights), np.arange(len(predictors))
     offsets = _offsets(counts, weights[-1])
     sums = np.zeros((size, PARTIAL), np.float32)
     shares, excess = np.empty(LANES, np.float32), np.empty(LANES, np.float32)
     loss = 0.0
     for start in range(0, width, LANES):
-        eta = _tile_predictor(weights, predictors, covariates, start)
+        eta = _tile_predictor(weights, predictors, rows, covariates, start)
         none, one, two, top, share = _probabilities(eta, offsets)
         x = load(target, start)
         used = exceeds(2.5, x)
@@ -189,17 +199,19 @@ def _evaluate(
     for row in range(size):
         gradient[row] = sums[row].sum() / (DOSAGE_SCALE if row < len(predictors) else 1)
         if row < size - 2:
-            gradient[row] += RIDGE * weights[row]
-            loss += RIDGE * weights[row] ** 2 / 2
+            gradient[row] += ridge * weights[row]
+            loss += ridge * weights[row] ** 2 / 2
     return loss, gradient
 
 
 @kernel
-def _curvature(predictors: np.ndarray, covariates: np.ndarray, spread: np.ndarray) -> np.ndarray:
+def _curvature(
+    predictors: np.ndarray, covariates: np.ndarray, spread: np.ndarray, ridge: float, wanted: int
+) -> np.ndarray:
     """The Hessian, from samples taken in proportion to their variance. The gradient is exact, so the optimum is too."""
     size = len(predictors) + len(covariates) + 2
-    interval = max(spread[0].sum() / CURVATURE_SAMPLES, 1e-3)
-    chosen = np.empty(CURVATURE_SAMPLES + 16, np.int64)
+    interval = max(spread[0].sum() / wanted, 1e-3)
+    chosen = np.empty(wanted + 16, np.int64)
     # Each interval is cut at a point of its own, or samples that alternate between cohorts could all come from one.
     found, cuts, running = 0, 0, -interval / 2
     for sample in range(spread.shape[1]):
@@ -237,10 +249,12 @@ def _curvature(predictors: np.ndarray, covariates: np.ndarray, spread: np.ndarra
     hessian = np.zeros((size, size))
     for row in range(size):
         for other in range(row + 1):
+            total = np.float32(0)
             for lane in range(PARTIAL):
-                hessian[row, other] += sums[row, other, lane]
+                total += sums[row, other, lane]
+            hessian[row, other] = total
         # A rare predictor's carriers may all be passed over, and together they weigh about one interval.
-        hessian[row, row] += 1e-6 * hessian[row, row] + interval / 2 + (RIDGE if row < size - 2 else 1e-2)
+        hessian[row, row] += 1e-6 * hessian[row, row] + interval / 2 + (ridge if row < size - 2 else 1e-2)
     hessian[size - 1, size - 1] += leftover
     return hessian
 
@@ -266,28 +280,32 @@ def _solve(lower: np.ndarray, vector: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _newton(target: np.ndarray, predictors: np.ndarray, covariates: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    weights = np.zeros(len(predictors) + len(covariates) + 2, np.float32)
-    logs = np.log(np.maximum(counts, 1))
-    weights[-2] = (logs[2] - logs[0]) / 2
-    weights[-1] = logs[1] - logs[0] - weights[-2]
-    if len(weights) == 2:
-        return weights
+def _newton(
+    weights: np.ndarray,
+    target: np.ndarray,
+    predictors: np.ndarray,
+    covariates: np.ndarray,
+    counts: np.ndarray,
+    share: float,
+) -> np.ndarray:
+    """From the given weights. On only a share of the samples, a rough fit will do."""
+    ridge, tolerance = RIDGE * share, TOLERANCE if share == 1 else len(weights) / 8
+    wanted = CURVATURE_SAMPLES if share == 1 else CURVATURE_SAMPLES // 4
     spread = np.empty((3, len(target)), np.float32)
-    loss, gradient = _evaluate(weights, target, predictors, covariates, counts, spread)
+    loss, gradient = _evaluate(weights, target, predictors, covariates, counts, spread, ridge)
     decrement = np.inf
     for _ in range(50):
         if decrement > STEADY * len(target):
-            hessian = _curvature(predictors, covariates, spread)
+            hessian = _curvature(predictors, covariates, spread, ridge, wanted)
         step, before = _solve(hessian.copy(), gradient), gradient
         decrement = (step * gradient).sum()
-        if not decrement > TOLERANCE:
+        if not decrement > tolerance:
             break
         for halving in range(20):
             trial = weights.copy()
             for row in range(len(trial)):
                 trial[row] -= step[row] * 0.5**halving
-            trial_loss, gradient = _evaluate(trial, target, predictors, covariates, counts, spread)
+            trial_loss, gradient = _evaluate(trial, target, predictors, covariates, counts, spread, ridge)
             if trial_loss < loss:
                 break
         if not trial_loss < loss:
@@ -306,32 +324,40 @@ def _newton(target: np.ndarray, predictors: np.ndarray, covariates: np.ndarray, 
 
 
 @kernel
-def linear_predictors(weights: np.ndarray, shared: np.ndarray, own: np.ndarray, covariates: np.ndarray) -> np.ndarray:
-    """(copies, samples), from int8 `shared` (k, samples) and then each copy's packed `own` (j, copies, ...)."""
+def linear_predictors(
+    weights: np.ndarray, shared: np.ndarray, rows: np.ndarray, own: np.ndarray, covariates: np.ndarray
+) -> np.ndarray:
+    """(copies, samples), from some rows of the int8 `shared` and then each copy's packed `own` (j, copies, ...)."""
     (members, copies), width = own.shape[:2], shared.shape[1]
     eta, calls = np.empty((copies, width), np.float32), np.empty(LANES, np.int8)
     for word, start in enumerate(range(0, width, LANES)):
-        common = _tile_predictor(weights, shared, covariates, start)
+        common = _tile_predictor(weights, shared, rows, covariates, start)
         for copy in range(copies):
             total = common
             for member in range(members):
                 store_calls(calls, 0, own[member, copy, 0, word], own[member, copy, 1, word])
-                total += weights[len(shared) + member] * load(calls, 0)
+                total += weights[len(rows) + member] * load(calls, 0)
             store(eta, copy * width + start, total)
     return eta
 
 
 @kernel
-def _sample(eta: np.ndarray, shift: float, counts: np.ndarray, gamma: float, bits: np.ndarray) -> np.ndarray:
-    calls, offsets = np.empty(eta.shape, np.int8), _offsets(counts, gamma)
-    first, second = np.empty(eta.shape[1], np.float32), np.empty(eta.shape[1], np.float32)
-    for copy in range(len(eta)):
-        for start in range(0, eta.shape[1], LANES):
-            none, _, two, _, _ = _probabilities(load(eta, copy * eta.shape[1] + start) + shift, offsets)
-            store(first, start, none)
-            store(second, start, 1.0 - two)
-        random, drawn = bits[copy], calls[copy]
-        for sample in range(len(drawn)):
-            uniform = (np.float32(np.int32(random[sample] >> 9)) + np.float32(0.5)) * np.float32(2.0**-23)
-            drawn[sample] = np.int8(uniform > first[sample]) + np.int8(uniform > second[sample])
-    return calls
+def _sample(
+    eta: np.ndarray, shift: float, counts: np.ndarray, gamma: float, tickets: np.ndarray, keys: np.ndarray, samples: int
+) -> tuple[np.ndarray, int]:
+    """With the number of alleles drawn."""
+    (copies, width), offsets, total = eta.shape, _offsets(counts, gamma), 0
+    packed = np.empty((copies, 2, width // LANES), np.uint64)
+    for copy in range(copies):
+        own = copy % len(tickets) * width
+        for word, start in enumerate(range(0, width, LANES)):
+            none, _, two, _, _ = _probabilities(load(eta, copy * width + start) + shift, offsets)
+            random, real = (
+                uniform(tickets, own + start, keys[copy]),
+                ~np.uint64(0) >> np.uint64(max(start + LANES - samples, 0)),
+            )
+            high = bits_above(random, 1.0 - two) & real
+            low = bits_above(random, none) & real & ~high
+            packed[copy, 0, word], packed[copy, 1, word] = low, high
+            total += count_bits(low) + 2 * count_bits(high)
+    return packed, total

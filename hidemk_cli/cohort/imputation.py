@@ -8,10 +8,10 @@ from hidemk_cli.cohort.genotype_model import neighbour_count, standardized_rows,
 from hidemk_cli.cohort.packing import UNCALLED, correlations, pack, pad, unpack
 from hidemk_cli.cohort.staging import Staged
 from hidemk_cli.cohort.store import PIECE_VARIANTS
+from hidemk_cli.compiling import kernel
 from hidemk_cli.inputs.chromosomes import chromosome_spans
 from hidemk_cli.inputs.genotypes import DOSAGE_SCALE
 from hidemk_cli.runtime import in_parallel, progress, random_stream
-from hidemk_cli.simd import kernel
 
 _GUIDES = 4  # neighbours consulted for a first guess
 _MARGIN = 256  # variants on either side of a piece that may serve as neighbours
@@ -71,10 +71,11 @@ def fill_missing(window: np.ndarray, rows: range, covariates: np.ndarray, rng: n
         model = genotype_model.fit(target, near, covariate_rows)
         at_gaps = pad(near[:, gaps])
         no_members = np.empty((0, 1, 2, 0), np.uint64)
-        eta = genotype_model.linear_predictors(model.weights, at_gaps, no_members, pad(covariate_rows[:, gaps]))
-        calls[gaps] = genotype_model.draw(model, eta, rng.integers(2**32, size=eta.shape, dtype=np.uint32))[
-            0, : len(gaps)
-        ]
+        rows_used, covariates_used = np.arange(len(near)), pad(covariate_rows[:, gaps])
+        eta = genotype_model.linear_predictors(model.weights, at_gaps, rows_used, no_members, covariates_used)
+        tickets = pad(gaps.astype(np.uint32))[None]
+        drawn = genotype_model.draw(model, eta, tickets, rng.bit_generator.random_raw(1), len(gaps))
+        calls[gaps] = unpack(drawn)[0, : len(gaps)]
     return filled
 
 

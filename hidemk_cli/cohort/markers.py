@@ -9,8 +9,9 @@ import polars as pl
 
 from hidemk_cli.cohort.packing import UNCALLED, call_counts, correlations, frozen, pack, unpack, unpack_row
 from hidemk_cli.cohort.staging import Staged
+from hidemk_cli.compiling import kernel
 from hidemk_cli.runtime import in_parallel
-from hidemk_cli.simd import LANES, kernel
+from hidemk_cli.simd import LANES
 
 LOCUS_BASES = 5_000_000
 # With less of the genome than either, a cluster is a shared haplotype, and its effect would hide the signal sought.

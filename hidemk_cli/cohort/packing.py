@@ -8,7 +8,8 @@ import math
 
 import numpy as np
 
-from hidemk_cli.simd import LANES, count_bits, inline, kernel, padded, store_calls
+from hidemk_cli.compiling import inline, kernel
+from hidemk_cli.simd import LANES, count_bits, padded, store_calls
 
 UNCALLED = 3
 

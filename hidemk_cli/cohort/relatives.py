@@ -9,10 +9,11 @@ import polars as pl
 
 from hidemk_cli.cohort.markers import Markers
 from hidemk_cli.cohort.packing import pad
+from hidemk_cli.compiling import kernel
 from hidemk_cli.errors import UsageError
 from hidemk_cli.inputs.covariates import read_labels
 from hidemk_cli.runtime import in_parallel
-from hidemk_cli.simd import count_bits, inline, kernel
+from hidemk_cli.simd import LANES, count_bits, store, uniform
 
 # The least relationships of: duplicates or identical twins; relatives; an FID that is a family, on average.
 IDENTICAL, RELATED, RELATED_BY_FID = 0.85, 0.25, 0.1
@@ -45,46 +46,34 @@ class Kinship:
         return Kinship(_firsts(self.cluster[samples]), _firsts(self.twin[samples]), self.relationship[samples])
 
     @cached_property
-    def _sources(self) -> np.ndarray:
-        """uint32 (3, padded samples): its twin, its cluster, and the chance that the twin follows the cluster."""
-        chances = np.sqrt(self.relationship.clip(0, 0.999)) * 2.0**32
-        return pad(np.array([self.twin, self.cluster[self.twin], chances[self.twin]]).astype(np.uint32))
+    def _tickets(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Padded: its own, which twins share; its cluster's; and the chance that it takes the second."""
+        own, shared = pad(np.array([2 * self.twin, 2 * self.cluster[self.twin] + 1], np.uint32))
+        return own, shared, pad(np.sqrt(self.relationship.clip(0, 0.999))[self.twin].astype(np.float32))
 
-    def random_bits(self, copies: int, rng: np.random.Generator) -> np.ndarray:
-        """uint32 (copies, padded samples), which two relatives share as often as they share an allele by descent.
+    def tickets(self, copies: int, rng: np.random.Generator) -> np.ndarray:
+        """uint32 (copies or 1, padded samples), which relatives share as often as they share an allele by descent.
 
         Copies that are drawn with these resemble each other as the originals do. Otherwise a family would count as one
         observation in an original and as many in its copies, and whatever it shares would favour the original.
         """
-        return _hashed_bits(rng.bit_generator.random_raw(copies), self._sources)
+        own, shared, chances = self._tickets
+        return _dealt(own, shared, chances, rng.bit_generator.random_raw(copies)) if self._any_related else own[None]
+
+    @cached_property
+    def _any_related(self) -> bool:
+        return bool((self.relationship > 0).any())
 
 
 @kernel
-def _hashed_bits(keys: np.ndarray, sources: np.ndarray) -> np.ndarray:
-    bits, (twins, clusters, chances) = (
-        np.empty((len(keys), sources.shape[1]), np.uint32),
-        (sources[0], sources[1], sources[2]),
-    )
-    related, three = chances.any(), np.uint32(3)
+def _dealt(own: np.ndarray, shared: np.ndarray, chances: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    tickets, random = np.empty((len(keys), len(own)), np.uint32), np.empty(len(own), np.float32)
     for copy, key in enumerate(keys):
-        own, low, high = bits[copy], np.uint32(key), np.uint32(key >> np.uint64(32))
+        for start in range(0, len(own), LANES):
+            store(random, start, uniform(own, start, key))
         for sample in range(len(own)):
-            own[sample] = three * twins[sample]
-        for sample in range(len(own) * related):
-            follows = _hash(np.uint32(own[sample] + np.uint32(1)), low, high) < chances[sample]
-            own[sample] = np.uint32(three * clusters[sample] + np.uint32(2)) if follows else own[sample]
-        for sample in range(len(own)):
-            own[sample] = _hash(own[sample], low, high)
-    return bits
-
-
-@inline
-def _hash(number: np.uint32, low: np.uint32, high: np.uint32) -> np.uint32:
-    """Three rounds of multiplying and folding, with half of a key before the first and half before the second."""
-    number = np.uint32(np.uint32(number + low) * np.uint32(0xED5AD4BB))
-    number = np.uint32(np.uint32(number ^ number >> np.uint32(16) ^ high) * np.uint32(0xAC4C1B51))
-    number = np.uint32(np.uint32(number ^ number >> np.uint32(15)) * np.uint32(0x31848BAB))
-    return np.uint32(number ^ number >> np.uint32(14))
+            tickets[copy, sample] = shared[sample] if random[sample] < chances[sample] else own[sample]
+    return tickets
 
 
 def _firsts(labels: np.ndarray) -> np.ndarray:

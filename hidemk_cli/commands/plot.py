@@ -16,7 +16,9 @@ from hidemk_cli.config import PATH
 )
 @click.option(
     "--figure",
-    type=click.Choice(["manhattan", "scores", "curves", "agreement", "diagnostics", "components", "locus"]),
+    type=click.Choice(
+        ["manhattan", "association", "scores", "curves", "agreement", "diagnostics", "components", "locus"]
+    ),
     help="Which to draw.  [default: manhattan; in a folder, all]",
 )
 @click.option(

@@ -1,8 +1,8 @@
 """The compiled parser of a VCF's sample columns."""
 
 import numpy as np
-from numba import njit
 
+from hidemk_cli.compiling import compiled
 from hidemk_cli.inputs.calls import DOSAGE_SCALE, MISSING
 
 OK, COLUMN_COUNT, BAD_CALL, UNKNOWN_ALLELE, POLYPLOID, BAD_DOSAGE = range(6)
@@ -18,7 +18,7 @@ _PGEN_SCALE = 16384  # dosages pass through PLINK's grid, so that a VCF and its 
 _DOSAGE_SLACK = 0.005  # imputation programs print sums of rounded probabilities, such as 2.001
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def _plain_calls(text: np.ndarray, scale: int, out: np.ndarray) -> bool:
     """Vectorised, for a row of nothing but `a/b` or `a|b` over 0, 1 and `./.`, with a tab between; False if not."""
     words = text.view(np.uint32)
@@ -32,18 +32,18 @@ def _plain_calls(text: np.ndarray, scale: int, out: np.ndarray) -> bool:
     return wrong == 0
 
 
-@njit(cache=True, nogil=True, forceinline=True)
+@compiled(forceinline=True)
 def _byte(text: np.ndarray, at: int, end: int) -> int:
     """A tab stands for the row's end, so that no loop runs past it."""
     return np.int64(text[np.uint64(at)]) if at < end else _TAB  # type: ignore[return-value]
 
 
-@njit(cache=True, nogil=True, forceinline=True)
+@compiled(forceinline=True)
 def _is_digit(byte: int) -> bool:
     return _ZERO <= byte <= _ZERO + 9
 
 
-@njit(cache=True, nogil=True, forceinline=True)
+@compiled(forceinline=True)
 def _digits(text: np.ndarray, at: int, end: int) -> tuple[float, int]:
     value = 0.0
     while _is_digit(_byte(text, at, end)):
@@ -52,7 +52,7 @@ def _digits(text: np.ndarray, at: int, end: int) -> tuple[float, int]:
     return value, at
 
 
-@njit(cache=True, nogil=True, forceinline=True)
+@compiled(forceinline=True)
 def _number(text: np.ndarray, start: int, end: int) -> tuple[float, int]:
     """A decimal number, NaN if it has no digits, and where it ends."""
     negative = _byte(text, start, end) == _MINUS
@@ -73,7 +73,7 @@ def _number(text: np.ndarray, start: int, end: int) -> tuple[float, int]:
     return (-value if negative else value) if digits else np.nan, at
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def _any_calls(
     text: np.ndarray, at: int, row: np.ndarray, first: int, scale: int, haploid_halves: bool, out: np.ndarray
 ) -> tuple[int, int]:
@@ -149,7 +149,7 @@ def _any_calls(
     return (OK, halves) if at > end else (COLUMN_COUNT, len(out))
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def parse_rows(
     text: np.ndarray, rows: np.ndarray, samples: int, columns: np.ndarray, dosages: bool, out: np.ndarray
 ) -> tuple[int, int, int]:

@@ -6,9 +6,9 @@ import numpy as np
 import polars as pl
 
 from hidemk_cli.cohort.packing import correlations, frozen, unpack
+from hidemk_cli.compiling import kernel
 from hidemk_cli.knockoffs.store import Knockoffs
 from hidemk_cli.runtime import in_parallel, log, progress
-from hidemk_cli.simd import kernel
 
 TOO_CLOSE = 0.98
 FREQUENCY_Z = 5.0

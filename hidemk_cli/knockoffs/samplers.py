@@ -32,9 +32,9 @@ class Samples:
         return genotype_model.standardized_rows(self.covariates)
 
 
-# From a variant's model, its stored original, the int8 predictors of its neighbours outside its group, and the stored
-# copies of the group's earlier members, to its copies as int8 (copies, samples), which may be padded.
-DrawMember = Callable[[Any, np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+# From a variant's model, its stored original, int8 predictors with the rows of its neighbours outside its group, and
+# the stored copies of the group's earlier members, to its stored copies.
+DrawMember = Callable[[Any, np.ndarray, np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
 
 class Sampler(Protocol):
@@ -71,14 +71,14 @@ class GenotypeSampler:
         return genotype_model.fit(target, np.concatenate([outside, earlier]), samples.covariate_rows)
 
     def for_group(self, samples: Samples, copies: int, rng: np.random.Generator) -> DrawMember:
-        def draw(model: GenotypeModel, original: np.ndarray, outside: np.ndarray, drawn: np.ndarray) -> np.ndarray:
-            eta = genotype_model.linear_predictors(model.weights, outside, drawn, samples.covariate_rows)
+        def draw(
+            model: GenotypeModel, _: Any, predictors: np.ndarray, outside: np.ndarray, drawn: np.ndarray
+        ) -> np.ndarray:
+            eta = genotype_model.linear_predictors(model.weights, predictors, outside, drawn, samples.covariate_rows)
             if model.has_fixed_count:
-                calls = genotype_model.draw_with_counts(model, eta, rng)
-            else:
-                calls = genotype_model.draw(model, eta, samples.kinship.random_bits(copies, rng), steady=True)
-            calls[:, len(samples) :] = 0
-            return calls
+                return genotype_model.draw_with_counts(model, eta, rng)
+            random = samples.kinship.tickets(copies, rng), rng.bit_generator.random_raw(copies)
+            return genotype_model.draw_without_drift(eta, model.counts, model.weights[-1], *random)
 
         return draw
 
@@ -100,14 +100,14 @@ class ResidualSampler:
     def for_group(self, samples: Samples, copies: int, rng: np.random.Generator) -> DrawMember:
         shuffles = np.stack([rng.permutation(len(samples)) for _ in range(copies)])
 
-        def draw(model: None, original: np.ndarray, outside: np.ndarray, drawn: np.ndarray) -> np.ndarray:
-            predictors = np.vstack([outside, samples.covariate_rows])[:, : len(samples)]
+        def draw(model: None, original: np.ndarray, rows: np.ndarray, outside: np.ndarray, _: Any) -> np.ndarray:
+            predictors = np.vstack([rows[outside], samples.covariate_rows])[:, : len(samples)]
             centred = predictors - predictors.mean(axis=1, keepdims=True)
             gram = (centred @ centred.T).astype(np.float64)
             gram[np.diag_indices_from(gram)] += 1e-5 * gram.diagonal() + 1e-6
             values = original[: len(samples)].astype(np.float32)
             fitted = values.mean() + np.linalg.solve(gram, centred @ values).astype(np.float32) @ centred
-            return np.clip(np.rint(fitted + (values - fitted)[shuffles]), -127, 127).astype(np.int8)
+            return pad(np.clip(np.rint(fitted + (values - fitted)[shuffles]), -127, 127).astype(np.int8))
 
         return draw
 

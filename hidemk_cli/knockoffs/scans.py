@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from hidemk_cli.cohort.packing import frozen, spread_bits, unpack_row
-from hidemk_cli.simd import LANES, PARTIAL, add_dot, add_where, kernel, load, splat, store
+from hidemk_cli.compiling import kernel
+from hidemk_cli.simd import LANES, PARTIAL, add_dot, add_where, load, splat, store
 
 _SHORTS = 656  # of 16 samples each, whose levels stay in the first-level cache
 _LEVELS = 1023  # sixteen calls times this fit 16 bits

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from hidemk_cli.cohort.packing import frozen, unpack
+from hidemk_cli.compiling import kernel
 from hidemk_cli.config import KnockoffSettings
 from hidemk_cli.inputs.calls import DOSAGE_SCALE
 from hidemk_cli.knockoffs.neighbours import find_neighbours
 from hidemk_cli.knockoffs.samplers import SAMPLERS, Sampler, Samples
-from hidemk_cli.simd import kernel, padded
+from hidemk_cli.simd import padded
 
 
 @dataclass(frozen=True)
@@ -106,10 +107,9 @@ class _Models:
             members, draw = np.flatnonzero(block.groups == group), sampler.for_group(self.samples, self.copies, rng)
             for variant in members:
                 (outside, earlier), original = self.neighbours[variant], block.originals[variant]
-                given = predictors[outside]
                 if variant not in self.fitted:
-                    self.fitted[variant] = sampler.fit(original, given, predictors[earlier], self.samples)
-                drawn[variant] = sampler.stored(draw(self.fitted[variant], original, given, drawn[earlier]))
+                    self.fitted[variant] = sampler.fit(original, predictors[outside], predictors[earlier], self.samples)
+                drawn[variant] = draw(self.fitted[variant], original, predictors, outside, drawn[earlier])
             for variant in members:
                 predictors[variant] = _predictor(block.originals[variant], drawn[variant], sampler)
         return drawn

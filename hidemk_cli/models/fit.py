@@ -1,6 +1,6 @@
 """The fit folder. It holds no individual's data. See docs/formats.md."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -69,8 +69,13 @@ class FollowUp:
     pair_effects: np.ndarray  # (3, pairs)
     unresolved: np.ndarray  # (loci, 3): the lead, first and last rows
     unresolved_z: np.ndarray
-    tagged: np.ndarray  # for each variant, the lead that it is most closely linked to, or -1
-    r2: np.ndarray
+    r2: np.ndarray  # of each variant with the lead near it that it is most closely linked to
+
+    def reordered(self, order: np.ndarray) -> "FollowUp":
+        """For a table whose rows are those of `order`."""
+        places = np.argsort(order)
+        moved = {name: places[getattr(self, name)] for name in ("leads", "pairs", "unresolved")}
+        return replace(self, **moved, r2=self.r2[order])
 
 
 def model_name(trait: int, draw: int) -> str:

@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from hidemk_cli.cohort.packing import pad
+from hidemk_cli.compiling import kernel
 from hidemk_cli.errors import InputError
 from hidemk_cli.runtime import log
-from hidemk_cli.simd import kernel
 
 # How far a value may lie beyond the central 98%, in units of that range: for a normal trait, 11.6 and 3.5 SDs from the
 # mean. Methods fit the second, or a term with few carriers could score as high as a real effect on one outlier.

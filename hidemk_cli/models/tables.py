@@ -12,7 +12,8 @@ from hidemk_cli.models.effects import KINDS, NO_EFFECT, Effect
 from hidemk_cli.models.fit import Description, Fit, FollowUp, Scores
 from hidemk_cli.models.posterior.crowding import Crowds
 
-SMALLEST_P = 1e-300
+SMALLEST_P, GENOME_WIDE_P = 1e-300, 5e-8
+ROW = "hidemk_ROW"  # a column that keeps each variant's row in the fit, wherever a selection puts it
 MERGED = "+"  # ends the name of a crowd
 
 

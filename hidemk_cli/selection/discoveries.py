@@ -46,7 +46,7 @@ class Selection:
             raise UsageError(f"there is no layer {layer + 1}: the layers are numbered from 1 to {len(self.layers)}")
         chosen, marked = self.layers[layer], self.sets[layer]
         if not sets:
-            rows = np.arange(len(self.selected)) if variants else self._leads(layer)
+            rows = np.arange(len(self.selected)) if variants else self._best_rows(layer)
         elif marked is None:
             raise UsageError("--sets: the table has no PIP and SIGNAL; train again to get them")
         else:
@@ -70,6 +70,11 @@ class Selection:
         listed, first = make_room(chosen.variants[rows], added.columns + last.columns), [*VARIANT_COLUMNS, "GROUP"]
         return listed.select(first).hstack(added).hstack(listed.drop(first)).hstack(last)
 
+    def leads(self, layer: int) -> Indices:
+        """The row of each discovery's lead."""
+        rows, groups = self._best_rows(layer), self.layers[layer].groups
+        return rows[holding(groups, self.selected)[groups[rows]]]
+
     def smallest_q(self, layer: int) -> float:
         """By the pooled filter, in that layer alone."""
         return float(FdpCurve.pooled(self.layers[layer].statistics).q_values().min(initial=1))
@@ -80,7 +85,7 @@ class Selection:
         controls = statistics.copies * (0.5 if self.e_values else statistics.draws)
         return int(np.ceil((1 - ROUNDING) / (controls * self.targets[layer])))
 
-    def _leads(self, index: int) -> Indices:
+    def _best_rows(self, index: int) -> Indices:
         """The row of the likeliest variant of each group's strongest signal. With no credible set, that of its highest
         score, among its selected variants if it has any; the first of a tie."""
         layer, sets = self.layers[index], self.sets[index]

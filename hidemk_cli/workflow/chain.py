@@ -23,14 +23,14 @@ from hidemk_cli.knockoffs.groups import parse_grouping
 from hidemk_cli.knockoffs.store import Knockoffs, open_knockoffs
 from hidemk_cli.models import study
 from hidemk_cli.models.fit import Claims, Fit, FollowUp
-from hidemk_cli.models.tables import importance_table, pairs_table, unresolved_table
+from hidemk_cli.models.tables import ROW, importance_table, pairs_table, unresolved_table
 from hidemk_cli.models.training import Crew, settings_record
 from hidemk_cli.results.annotation import annotate_table
 from hidemk_cli.results.formats import write_table
 from hidemk_cli.runtime import choose_device, log, quietly
 from hidemk_cli.selection.discoveries import apply_filter, check_options, select_groups
 from hidemk_cli.selection.layers import build_layers
-from hidemk_cli.workflow.fitting import ROW, claims_of, write_fit
+from hidemk_cli.workflow.fitting import claims_of, write_fit
 from hidemk_cli.workflow.layout import FOLLOW_UP, GENES, PAIRS, RUN, SETS, UNRESOLVED, Layout, layer_names
 
 

@@ -17,11 +17,10 @@ from hidemk_cli.models import fit, tables, training
 from hidemk_cli.models.columns import Columns
 from hidemk_cli.models.response import Response
 from hidemk_cli.models.study import Study
+from hidemk_cli.models.tables import ROW
 from hidemk_cli.runtime import choose_device, log, progress
 from hidemk_cli.selection.discoveries import Selection, apply_filter
 from hidemk_cli.selection.layers import build_layers
-
-ROW = "hidemk_ROW"
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
 from hidemk_cli.artifacts import Artifact
@@ -11,11 +12,11 @@ from hidemk_cli.errors import UsageError
 from hidemk_cli.inputs.genes import Genes, read_genes
 from hidemk_cli.inputs.importance import read_importance
 from hidemk_cli.inputs.text import source_name
-from hidemk_cli.models.fit import Fit
-from hidemk_cli.models.tables import importance_table
+from hidemk_cli.models.fit import Fit, FollowUp
+from hidemk_cli.models.tables import ROW, importance_table
 from hidemk_cli.results.report.findings import Findings
 from hidemk_cli.selection.discoveries import select_groups
-from hidemk_cli.workflow.layout import GENES, RUN, Layout, layer_name, safe_names
+from hidemk_cli.workflow.layout import FOLLOW_UP, GENES, RUN, Layout, layer_name, safe_names
 
 
 class Results:
@@ -59,11 +60,19 @@ class Results:
         table = self.run.table(GENES, {"START": pl.Int64, "END": pl.Int64}).rename({"#CHROM": "CHROM"})
         return Genes(str(self.run.path / GENES), None, table, chr_set)
 
+    def _follow_up(self, trait: int) -> FollowUp | None:
+        if self.run and (name := self.layout.beside(trait, FOLLOW_UP)) in self.run.manifest["files"]:
+            return FollowUp(**self.run.arrays(name))
+        return self.fits[0].follow_up(trait)
+
     def findings(self, trait: str | None) -> Findings:
         """For bare tables, `trait` is only a title."""
+        follow_up = None
         if self.fits:
-            trait = self.fits[0].traits[self.fits[0].trait_index(trait)]["name"]
-            tables = [importance_table(fit, fit.trait_index(trait)) for fit in self.fits]
+            trait = self.fits[0].traits[index := self.fits[0].trait_index(trait)]["name"]
+            follow_up = self._follow_up(index)
+            tables = [importance_table(self.fits[0], index, follow_up).with_row_index(ROW)]
+            tables += [importance_table(fit, fit.trait_index(trait)) for fit in self.fits[1:]]
         else:
             tables = [read_importance(path) for path in self.paths]
         sources = [source_name(path) for path in self.paths]
@@ -75,4 +84,7 @@ class Results:
             )
         fdr, guarantee = self.select.fdr, self.select.guarantee
         selection = select_groups(tables, fdr=fdr, names=self.layout.layers, sources=sources, guarantee=guarantee)
-        return Findings(selection, self.fits, trait, self.genes, guarantee)
+        if follow_up:
+            follow_up = follow_up.reordered(selection.layers[0].variants[ROW].to_numpy())
+            follow_up = follow_up if np.array_equal(np.sort(follow_up.leads), selection.leads(0)) else None
+        return Findings(selection, self.fits, trait, self.genes, guarantee, follow_up)

@@ -7,12 +7,12 @@ of covariates and families. A coefficient is in units of its term's spread, so t
 import numpy as np
 
 from hidemk_cli.arrays import chance_threshold
+from hidemk_cli.compiling import kernel
 from hidemk_cli.knockoffs.scans import combine_rows, scan_rows
 from hidemk_cli.models.baselines.marginal import Marginal
 from hidemk_cli.models.columns import Columns
 from hidemk_cli.models.response import Quadratic, Response
 from hidemk_cli.runtime import log
-from hidemk_cli.simd import kernel
 
 MAX_TERMS = 8192
 RIDGE = 0.003  # shares an effect evenly among columns that the data cannot tell apart

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from hidemk_cli.compiling import kernel
 from hidemk_cli.models.columns import Columns
 from hidemk_cli.models.response import Quadratic, Response
 from hidemk_cli.runtime import in_parallel
-from hidemk_cli.simd import LANES, kernel, load, splat, store
+from hidemk_cli.simd import LANES, load, splat, store
 
 _VECTORS_PER_PASS = 32
 

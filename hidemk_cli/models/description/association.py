@@ -1,13 +1,11 @@
 """Each variant against the trait alone, as in an ordinary GWAS: its effect, its error, and its mode of inheritance."""
 
-from typing import NamedTuple
-
 import numpy as np
-from scipy.special import ndtri_exp, stdtr
 
 from hidemk_cli.models.baselines.marginal import Marginal
 from hidemk_cli.models.columns import Columns
 from hidemk_cli.models.description.binary import binary_tests
+from hidemk_cli.models.description.regression import Estimates, regress, t_as_z
 from hidemk_cli.models.effects import KINDS
 from hidemk_cli.models.response import Response
 
@@ -15,21 +13,7 @@ from hidemk_cli.models.response import Response
 MODES = {"additive": (1, -2, 1), "recessive": (1, -1, 0), "dominant": (0, 1, -1), "overdominant": (1, 0, -1)}
 MODE_MARGIN = 8.0  # in chi-square, by which another mode must fit better than the additive one
 LEAST_GENOTYPES = 5
-
-
-class Estimates(NamedTuple):
-    """Per ALT allele, in the trait's units or log odds. NaN where there is none."""
-
-    beta: np.ndarray
-    se: np.ndarray
-    z: np.ndarray  # the normal deviate of the P value
-
-
-def t_as_z(t: np.ndarray, freedom: float) -> np.ndarray:
-    tail = stdtr(freedom, -np.abs(t))
-    # Past the smallest float, Wallace's approximation is as good as exact.
-    far = np.sqrt(freedom * np.log1p(t**2 / freedom)) * (1 - 0.25 / freedom)
-    return np.sign(t) * np.where(tail > 1e-305, -ndtri_exp(np.log(tail.clip(1e-305))), far)
+LARGE_VARIANCE = 0.05  # of a variant's effect in log odds, past which the covariates' effects are fitted again with it
 
 
 def association(originals: Columns, response: Response, marginal: Marginal) -> Estimates:
@@ -40,6 +24,10 @@ def association(originals: Columns, response: Response, marginal: Marginal) -> E
         beta, se, z = binary_tests(originals, response, tested)
         left = information / marginal.spread[tested, 0] ** 2  # by covariates and families
         beta, se, z = beta / left, se / np.sqrt(left), z / np.sqrt(left)
+        large = (beta * marginal.spread[tested, 0]) ** 2 > LARGE_VARIANCE * response.null.weights.sum()
+        for at in np.flatnonzero(large & (np.abs(z) > 3)):
+            exact, _ = regress(response, originals.read(tested[[at]], np.zeros(1, int)) / originals.scale)
+            beta[at], se[at] = exact.beta[0], exact.se[0]
     else:
         deviance, freedom = response.with_tails().null.deviance, max(response.freedom - 1, 1)
         beta, se = score / information, np.sqrt((deviance - score**2 / information).clip(1e-9) / freedom / information)

@@ -6,10 +6,10 @@ Samples are binned by their risk without the variant. A variant is then a small 
 import numpy as np
 from scipy.special import expit, log_ndtr, logit, ndtri_exp
 
+from hidemk_cli.compiling import kernel
 from hidemk_cli.models.columns import Columns
 from hidemk_cli.models.response import Response
 from hidemk_cli.runtime import in_parallel
-from hidemk_cli.simd import kernel
 
 BINS, WIDEST_LOG_ODDS = 48, 12.0
 NORMAL_Z = 2.0  # below which the normal P is good enough

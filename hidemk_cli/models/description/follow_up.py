@@ -12,9 +12,10 @@ from hidemk_cli.models.description.regression import regress
 from hidemk_cli.models.fit import Claims, Description, FollowUp
 from hidemk_cli.models.posterior.pairs import pair_scores
 from hidemk_cli.models.response import Response
+from hidemk_cli.models.tables import GENOME_WIDE_P
 from hidemk_cli.runtime import log
 
-GENOME_WIDE_Z = -ndtri(5e-8 / 2)
+GENOME_WIDE_Z = -ndtri(GENOME_WIDE_P / 2)
 LINKED_R2, COLLINEAR_R2 = 0.1, 0.9
 PAIR_ERROR, MOST_PAIRED = 0.05, 5000  # the chance of any false pair; the strongest leads, whose pairs are tested
 REACH = 1000  # variants on either side of a lead, whose LD with it is kept
@@ -41,7 +42,7 @@ def follow_up(originals: Columns, response: Response, description: Description, 
         pairs,
         pair_effects,
         *_unresolved(originals, np.nan_to_num(description.z), np.nan_to_num(left), claims),
-        *_linkage(originals, leads),
+        _linkage(originals, leads),
     )
 
 
@@ -138,13 +139,11 @@ def _unresolved(
     return np.array(loci, np.int64).reshape(-1, 3)[order], np.array(scores)[order]
 
 
-def _linkage(originals: Columns, leads: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each variant, the lead near it that it is most closely linked to, or -1; and their r squared."""
-    tagged, squares = np.full(len(originals), -1), np.zeros(len(originals), np.float32)
+def _linkage(originals: Columns, leads: np.ndarray) -> np.ndarray:
+    squares = np.zeros(len(originals), np.float32)
     for near in np.split(leads, np.flatnonzero(np.diff(leads // REACH)) + 1) if len(leads) else ():
         rows = np.arange(max(0, near[0] - REACH), min(len(originals), near[-1] + REACH + 1))
         found = originals.knockoffs.correlations(near, rows) ** 2
         found *= originals.chromosomes[near, None] == originals.chromosomes[rows]
-        better = found.max(axis=0) > squares[rows]
-        tagged[rows[better]], squares[rows[better]] = near[found.argmax(axis=0)[better]], found.max(axis=0)[better]
-    return tagged, squares
+        squares[rows] = np.maximum(squares[rows], found.max(axis=0))
+    return squares

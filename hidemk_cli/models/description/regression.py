@@ -1,15 +1,31 @@
 """Several terms fitted together with the covariates and families: by least squares, or by Firth's method."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import solve_triangular
+from scipy.special import ndtri_exp, stdtr
 
-from hidemk_cli.models.description.association import Estimates, t_as_z
 from hidemk_cli.models.response import Response
 
 MOST_INFLATION = 1e5  # of a term's variance by the others, past which it has no estimate
 _LONGEST_STEP = 3.0  # in any sample's log odds
+
+
+class Estimates(NamedTuple):
+    """Per ALT allele, in the trait's units or log odds. NaN where there is none."""
+
+    beta: np.ndarray
+    se: np.ndarray
+    z: np.ndarray  # the normal deviate of the P value
+
+
+def t_as_z(t: np.ndarray, freedom: float) -> np.ndarray:
+    tail = stdtr(freedom, -np.abs(t))
+    # Past the smallest float, Wallace's approximation is as good as exact.
+    far = np.sqrt(freedom * np.log1p(t**2 / freedom)) * (1 - 0.25 / freedom)
+    return np.sign(t) * np.where(tail > 1e-305, -ndtri_exp(np.log(tail.clip(1e-305))), far)
 
 
 def regress(response: Response, values: np.ndarray, fitted_before: int = 0) -> tuple[Estimates, np.ndarray]:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from hidemk_cli.simd import kernel
+from hidemk_cli.compiling import kernel
 
 COVERAGE = 0.95
 PURITY = 0.5  # the least |r| with its lead, in any set but a group's first

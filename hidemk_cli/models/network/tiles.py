@@ -6,10 +6,11 @@ import numpy as np
 import torch
 
 from hidemk_cli import limits
+from hidemk_cli.compiling import kernel
 from hidemk_cli.models.columns import Columns
 from hidemk_cli.models.response import Response
 from hidemk_cli.runtime import in_parallel
-from hidemk_cli.simd import LANES, kernel
+from hidemk_cli.simd import LANES
 
 PADDING = -1
 

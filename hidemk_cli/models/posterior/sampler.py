@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hidemk_cli.simd import LANES, exp_of_negative, kernel, lane_sum, load, maximum, splat, store
+from hidemk_cli.compiling import kernel
+from hidemk_cli.simd import LANES, exp_of_negative, lane_sum, load, maximum, splat, store
 
 VARIANCES = np.array([2.0, 8, 32, 128, 512, 4096])  # of an effect as a z-score; the least are the polygenic background
 NEVER = -1e4

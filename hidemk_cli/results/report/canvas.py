@@ -20,6 +20,7 @@ from hidemk_cli.runtime import log
 FOUND, BLUE, GREEN, AMBER, PINK, SKY = "#d55e00", "#0072b2", "#009e73", "#e69f00", "#cc79a7", "#56b4e9"
 INK, DARK, GREY, PALE = "#1f2933", "#62707e", "#a9b4bf", "#eef1f4"
 WIDTH, LEFT, RIGHT, BOTTOM = 7.2, 0.72, 0.15, 0.45  # inches; the width is a journal's two columns
+LOG_P = "\N{MINUS SIGN}log₁₀ P"
 SMALL = 7  # points
 LETTER = 0.63 * SMALL / 72  # the width of a small letter, in inches
 VECTOR_POINTS = 600  # more dots than this are drawn as an image inside an SVG or PDF

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from hidemk_cli.results.report.association import association
 from hidemk_cli.results.report.canvas import Drawing, styled
 from hidemk_cli.results.report.cohort import components
 from hidemk_cli.results.report.findings import Findings
@@ -13,7 +14,7 @@ from hidemk_cli.results.report.quality import diagnostics
 from hidemk_cli.results.report.scores import scores
 
 OVERVIEWS: dict[str, Callable[[Findings], Drawing]] = {
-    figure.__name__: figure for figure in (manhattan, scores, curves, agreement, diagnostics, components)
+    figure.__name__: figure for figure in (manhattan, association, scores, curves, agreement, diagnostics, components)
 }
 MOST_CLOSE_UPS = 50
 

@@ -12,12 +12,12 @@ from hidemk_cli.config import TrainSettings
 from hidemk_cli.errors import ArtifactError
 from hidemk_cli.inputs.chromosomes import ANY_SPECIES, canonical_names
 from hidemk_cli.inputs.genes import Genes
-from hidemk_cli.models.fit import Fit
-from hidemk_cli.results.annotation import annotate_table
+from hidemk_cli.models.fit import Fit, FollowUp
+from hidemk_cli.models.tables import SMALLEST_P, pairs_table, unresolved_table
+from hidemk_cli.results.annotation import annotate_table, nearest_genes
 from hidemk_cli.results.cells import known
 from hidemk_cli.runtime import random_stream
 from hidemk_cli.selection.discoveries import Selection
-from hidemk_cli.selection.knockoff_filter import q_values
 
 LOCUS_GAP = 100_000  # discoveries that lie closer than this many bases share a locus
 # The copies are diagnosed in about a second: on at most this many variants, and this many genotypes.
@@ -40,6 +40,7 @@ class Findings:
     trait: str | None = None
     genes: Genes | None = None
     guarantee: bool = False
+    follow_up: FollowUp | None = None  # of this selection, in the rows of its first layer
 
     @property
     def layered(self) -> bool:
@@ -47,7 +48,7 @@ class Findings:
 
     @property
     def draws(self) -> int:
-        return len(self.selection.layers[0].draws)
+        return self.selection.layers[0].statistics.draws
 
     @property
     def summary(self) -> dict[str, Any]:
@@ -60,16 +61,37 @@ class Findings:
 
     @cached_property
     def variants(self) -> pl.DataFrame:
-        """CONTIG, POS, SCORE, P and SELECTED of each variant, in genome order."""
-        layer = self.selection.layers[0]
-        p = layer.variants.get_column("P", default=pl.repeat(None, len(layer.variants), eager=True))
-        return layer.variants.select(
-            CONTIG=canonical_names(layer.variants["CHROM"], ANY_SPECIES),
-            POS="POS",
+        """What the figures show of each variant, in genome order. R2 is with the lead that it is most linked to."""
+        layer, follow_up = self.selection.layers[0], self.follow_up
+        table, rows = layer.variants, pl.int_range(pl.len())
+
+        def numbers(name: str) -> pl.Expr:
+            return (pl.col(name) if name in table.columns else pl.lit(None)).cast(pl.Float64, strict=False)
+
+        return table.select(
+            "POS",
+            "ID",
+            "GROUP",
+            CONTIG=canonical_names(table["CHROM"], ANY_SPECIES),
             SCORE=pl.Series(layer.originals),
-            P=p.cast(pl.Float64, strict=False).fill_nan(None),
+            LOG_P=-numbers("P").fill_nan(None).clip(SMALLEST_P, 1).log10(),
+            PIP=numbers("PIP").fill_nan(None).clip(0, 1),
+            IN_SET=numbers("SIGNAL").is_not_null(),
+            R2=pl.Series(follow_up.r2) if follow_up else None,
             SELECTED=pl.Series(self.selection.selected),
+            LEAD=rows.is_in(self.selection.leads(0).tolist()),
+            UNRESOLVED=rows.is_in(follow_up.unresolved[:, 0].tolist() if follow_up else []),
         )
+
+    @cached_property
+    def pairs(self) -> pl.DataFrame:
+        return pairs_table(self.selection.layers[0].variants, self.follow_up) if self.follow_up else pl.DataFrame()
+
+    @cached_property
+    def unresolved(self) -> pl.DataFrame:
+        if not self.follow_up:
+            return pl.DataFrame()
+        return self.named(unresolved_table(self.selection.layers[0].variants, self.follow_up)).sort("JOINT_P")
 
     @cached_property
     def groups(self) -> list[pl.DataFrame]:
@@ -99,13 +121,8 @@ class Findings:
         gene = known("GENE").str.split(",").list.first() if "GENE" in groups.columns else pl.lit(None)
         if self.genes:
             groups = annotate_table(groups, self.genes, source="the scores")
-            distances = pl.col("DISTANCE").str.split(",").cast(pl.List(pl.Int64), strict=False)
-            gene = pl.col("GENE").str.split(",").list.get(distances.list.arg_min(), null_on_oob=True)
+            gene = nearest_genes().list.first()
         return groups.with_columns(NAME=pl.coalesce(gene, "ID"))
-
-    def smallest_q(self, layer: int) -> float:
-        """By the plain filter, in that layer alone and in its best draw."""
-        return float(min(q_values(draw).min(initial=1) for draw in self.selection.layers[layer].draws))
 
     @property
     def for_comparison(self) -> list[str]:
@@ -121,9 +138,13 @@ class Findings:
 
     @cached_property
     def networks(self) -> dict[int, dict[str, np.ndarray]]:
-        """The first draw's stored arrays, by layer, for the layers that have a network."""
-        stored = (fit.scores(fit.trait_index(self.trait)).stored for fit in self.fits)
-        return {layer: arrays for layer, arrays in enumerate(stored) if "curves" in arrays}
+        """By layer, the stored arrays of the first draw in which a network scored, where there is one."""
+        found = {}
+        for layer, fit in enumerate(self.fits):
+            for stored in (draw.stored for draw in reversed(fit.draws(fit.trait_index(self.trait)))):
+                if "chosen" in stored or ("curves" in stored and kept_members(stored).any()):
+                    found[layer] = stored
+        return found
 
     @cached_property
     def diagnoses(self) -> dict[int, Diagnosis]:

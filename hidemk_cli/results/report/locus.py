@@ -1,5 +1,6 @@
 """The close-up of a locus: its variants, its groups in each layer, and its genes, on one axis."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import cycle
 from typing import Any
@@ -11,15 +12,27 @@ from matplotlib.ticker import MaxNLocator
 
 from hidemk_cli.errors import UsageError
 from hidemk_cli.inputs.chromosomes import spellings
-from hidemk_cli.models.tables import SMALLEST_P
 from hidemk_cli.results.report import canvas
-from hidemk_cli.results.report.canvas import DARK, FOUND, GREY, INK, LETTER, SMALL, Drawing, Unavailable, dots, label
+from hidemk_cli.results.report.canvas import (
+    DARK,
+    FOUND,
+    GREY,
+    INK,
+    LETTER,
+    SMALL,
+    Drawing,
+    Unavailable,
+    dots,
+    key,
+    label,
+)
 from hidemk_cli.results.report.findings import Findings, strongest
 from hidemk_cli.results.report.manhattan import target_line
 
 LEAST_FLANK = 50_000
 FLANK_VARIANTS = 10  # on a sparse array the flank grows to hold about this many
-GENE_LANES, MOST_GENES = 4, 24
+GENE_LANES, MOST_GENES, LEAD_LANES = 4, 24, 8
+R2_COLOURS = (GREY, canvas.SKY, canvas.GREEN, canvas.AMBER, FOUND)  # by fifths
 COLOURS = (FOUND, canvas.BLUE, canvas.GREEN, canvas.AMBER, canvas.PINK, canvas.SKY)
 
 
@@ -30,13 +43,12 @@ class Locus:
     start: int
     end: int
     lead: int  # the position of the strongest group's lead variant
-    lead_id: str
 
     @classmethod
     def of(cls, row: dict[str, Any]) -> "Locus":
         """From a row of `Findings.loci`, or from any named group."""
         title = f"Locus {row['LOCUS']}: {label(row['NAME'])}" if "LOCUS" in row else f"Group {label(row['GROUP'], 40)}"
-        return cls(title, row["CONTIG"], row["START"], row["END"], row["POS"], row["ID"])
+        return cls(title, row["CONTIG"], row["START"], row["END"], row["POS"])
 
 
 def find_locus(findings: Findings, wanted: str | None) -> Locus:
@@ -63,12 +75,13 @@ class CloseUps:
 
     def __init__(self, findings: Findings) -> None:
         self.findings, layers = findings, len(findings.groups)
-        self.has_p = findings.variants["P"].null_count() < len(findings.variants)
-        heights = [1.35, *[0.85] * layers, *[0.85] * bool(findings.genes)]
+        self.has_p, self.has_pip = (findings.variants[name].is_not_null().any() for name in ("LOG_P", "PIP"))
+        heights = [1.6, *[0.7] * (self.has_pip + layers), *[0.85] * bool(findings.genes)]
         self.figure, rows = canvas.grid(heights, gap=0.16)
         self.axes = [axes for (axes,) in rows]
         names = [f"W, {label(layer.name, 10)}" if findings.layered else "W" for layer in findings.selection.layers]
-        for axes, name in zip(self.axes, ["\N{MINUS SIGN}log₁₀ P" if self.has_p else "Score", *names, "Genes"]):
+        names = [canvas.LOG_P if self.has_p else "Score", *["PIP"] * self.has_pip, *names, "Genes"]
+        for axes, name in zip(self.axes, names):
             axes.set_ylabel(name)
             axes.yaxis.set_label_coords(-0.078, 0.5)
             axes.yaxis.set_major_locator(MaxNLocator(3, steps=[1, 2, 5, 10]))
@@ -78,10 +91,15 @@ class CloseUps:
         if findings.genes:
             self.axes[-1].set_yticks([])
             self.axes[-1].spines["left"].set_visible(False)
+        if findings.follow_up:
+            keys = [key(f"r² < {(step + 1) / 5:g}", colour) for step, colour in enumerate(R2_COLOURS[:-1])]
+            canvas.legend_above(self.axes[0], [*keys, key("more", R2_COLOURS[-1])])
+        colour = "its r² with the lead that it is most closely linked to" if findings.follow_up else "its discovery"
         self.caption = (
-            f"Top: each variant's {'marginal p-value' if self.has_p else 'score'}, coloured by the discovery that it "
-            "belongs to; the diamond is the lead variant. Below: each group with W above 0 as a bar from its first "
-            f"variant to its last, at the height of its W{', in each layer' * findings.layered}. Grey is not selected."
+            f"Top: each variant's {'p-value' if self.has_p else 'score'}, coloured by {colour}; diamonds are leads. "
+            + "Next: the chance that it is causal, with each discovery's credible sets in its colour. " * self.has_pip
+            + "Below: each group with W above 0 as a bar from its first variant to its last, at the height of its "
+            f"W{', in each layer' * findings.layered}. Grey is not selected."
         )
 
     def draw(self, locus: Locus) -> Drawing:
@@ -101,7 +119,7 @@ class CloseUps:
         inside = (pl.col("END") >= first) & (pl.col("START") <= last)
         layers = [strongest(groups.filter(inside, CONTIG=locus.contig)) for groups in self.findings.groups]
         colours = dict(zip(layers[0].filter("SELECTED")["GROUP"], cycle(COLOURS)))
-        self._variants(rows[(positions >= first) & (positions <= last)], colours, locus)
+        self._variants(self.findings.variants[rows[(positions >= first) & (positions <= last)]], colours)
         for layer, groups in enumerate(layers):
             self._groups(layer, groups, colours if layer == 0 else {})
         if genes := self.findings.genes:
@@ -113,27 +131,27 @@ class CloseUps:
         self.axes[-1].set_xlabel(f"Position on chromosome {label(locus.contig)} (Mb)")
         return Drawing(self.figure, self.caption)
 
-    def _variants(self, rows: np.ndarray, colours: dict[str, str], locus: Locus) -> None:
-        axes, names = self.axes[0], self.findings.selection.layers[0].variants.select("ID", "GROUP")[rows]
-        own = pl.col("GROUP").replace_strict(colours, default=GREY, return_dtype=pl.String)
-        variants = (self.findings.variants[rows].hstack(names)).with_columns(
+    def _variants(self, variants: pl.DataFrame, colours: dict[str, str]) -> None:
+        own = pl.when("SELECTED").then(pl.col("GROUP").replace_strict(colours, default=GREY, return_dtype=pl.String))
+        by_r2 = (pl.col("R2") * 5).cast(pl.Int64).clip(0, 4).replace_strict(dict(enumerate(R2_COLOURS)), default=None)
+        variants = variants.with_columns(
             X=pl.col("POS") / 1e6,
-            Y=-pl.col("P").clip(SMALLEST_P, 1).log10().fill_null(0) if self.has_p else "SCORE",
-            COLOUR=pl.when("SELECTED").then(own).otherwise(pl.lit(GREY)),
+            Y=pl.col("LOG_P").fill_null(0) if self.has_p else "SCORE",
+            COLOUR=by_r2 if self.findings.follow_up else own.otherwise(pl.lit(GREY)),
+            SET=pl.when("IN_SET").then(own).fill_null(GREY),
         )
-        for colour in (GREY, *reversed(COLOURS)):
-            x, y = variants.filter(COLOUR=colour).select("X", "Y").to_numpy().T
-            dots(axes, x, y, colour, 3.2 if colour == GREY else 4.2)
-        axes.set_ylim(0, 1.22 * (variants["Y"].to_numpy().max(initial=0) or 1))
-        lead = variants.filter(POS=locus.lead, ID=locus.lead_id).head(1)
-        for x, y, colour in lead.select("X", "Y", "COLOUR").iter_rows():
-            axes.plot(x, y, "D", color=colour, markersize=5.5, mec=INK, mew=0.7, clip_on=False)
-            place: dict[str, Any] = {"xytext": (0, 6), "textcoords": "offset points", "ha": "center"}
-            axes.annotate(label(locus.lead_id, 30), (x, y), fontsize=SMALL, **place)
+        for axes, height, shade in [(self.axes[0], "Y", "COLOUR"), *[(self.axes[1], "PIP", "SET")] * self.has_pip]:
+            for colour in dict.fromkeys((*R2_COLOURS, *COLOURS)):
+                x, y = variants.filter(pl.col(shade) == colour).select("X", height).to_numpy().T
+                dots(axes, x, y, colour, 3.2 if colour == GREY else 4.2)
+        if self.has_pip:
+            self.axes[1].set_ylim(0, 1.08)
+        leads = variants.filter("LEAD").sort("SCORE", descending=True)
+        _leads(self.axes[0], leads, variants["Y"].to_numpy().max(initial=0) or 1)
 
     def _groups(self, layer: int, groups: pl.DataFrame, colours: dict[str, str]) -> None:
         axes, chosen = (
-            self.axes[1 + layer],
+            self.axes[1 + self.has_pip + layer],
             pl.col("GROUP").replace_strict(colours, default=INK, return_dtype=pl.String),
         )
         groups = groups.filter((pl.col("W") > 0) | pl.col("SELECTED")).head(canvas.VECTOR_POINTS)
@@ -156,25 +174,47 @@ def _bars(axes: Axes, spans: pl.DataFrame, heights: np.ndarray, **style: Any) ->
     axes.plot(x.ravel(), np.repeat(heights, 3), **style)
 
 
-def _genes(axes: Axes, genes: pl.DataFrame, locus: Locus) -> None:
-    """From the lead variant outward, each gene takes the first lane with room for it and its name."""
-    distance = pl.max_horizontal(pl.col("START") - locus.lead, locus.lead - pl.col("END"), 0)
-    nearest = genes.sort(distance, maintain_order=True).head(MOST_GENES)
-    first, last = np.array(axes.get_xlim()) * 1e6
+def _in_lanes(axes: Axes, names: Sequence[str], spans: np.ndarray, count: int) -> dict[int, tuple[int, float]]:
+    """Each (start, end), in Mb, takes the first lane with room for it and its name. Gives that and the middle."""
+    first, last = axes.get_xlim()
     letter = LETTER / (axes.get_position().width * canvas.WIDTH) * (last - first)
-    lanes: list[list[tuple[float, float]]] = [[] for _ in range(GENE_LANES)]
+    lanes: list[list[tuple[float, float]]] = [[] for _ in range(count)]
     shown = {}
-    for row, (start, end, gene) in enumerate(nearest.select("START", "END", "GENE").iter_rows()):
-        half = (len(name := label(gene, 18)) + 1.5) * letter / 2
+    for row, (name, (start, end)) in enumerate(zip(names, spans)):
+        half = (len(name) + 1.5) * letter / 2
         middle = np.clip((max(start, first) + min(end, last)) / 2, first + half, last - half)
         left, right = min(start, middle - half), max(end, middle + half)
         for lane, taken in enumerate(lanes):
             if all(right < before or left > after for before, after in taken):
                 taken.append((left, right))
-                shown[row] = lane
-                axes.text(middle / 1e6, lane - 0.2, name, ha="center", fontsize=SMALL, style="italic")
+                shown[row] = lane, middle
                 break
-    heights = np.array(list(shown.values()))
+    return shown
+
+
+def _leads(axes: Axes, leads: pl.DataFrame, top: float) -> None:
+    """Diamonds, each joined to its name in a band above the dots."""
+    (x, y), names = leads.select("X", "Y").to_numpy().T, [label(name, 30) for name in leads["ID"]]
+    shown = _in_lanes(axes, names, np.column_stack([x, x]), LEAD_LANES)
+    lanes = 1 + max((lane for lane, _ in shown.values()), default=0)
+    step = 0.075 * top / (0.95 - 0.075 * lanes)
+    axes.set_ylim(0, step / 0.075)
+    dots(axes, x, y, FOUND, 5.5, marker="D", mec=INK, mew=0.7, zorder=4)
+    joins = [[(x[row], y[row]), (x[row], top + (lane + 0.7) * step), (np.nan,) * 2] for row, (lane, _) in shown.items()]
+    axes.plot(*np.reshape(joins, (-1, 2)).T, color=GREY, linewidth=0.4, zorder=0)
+    for row, (lane, middle) in shown.items():
+        axes.text(middle, top + (lane + 0.8) * step, names[row], ha="center", fontsize=SMALL)
+
+
+def _genes(axes: Axes, genes: pl.DataFrame, locus: Locus) -> None:
+    """From the lead variant outward, as many as there is room for."""
+    distance = pl.max_horizontal(pl.col("START") - locus.lead, locus.lead - pl.col("END"), 0)
+    nearest = genes.sort(distance, maintain_order=True).head(MOST_GENES)
+    names = [label(name, 18) for name in nearest["GENE"]]
+    shown = _in_lanes(axes, names, nearest.select("START", "END").to_numpy() / 1e6, GENE_LANES)
+    for row, (lane, middle) in shown.items():
+        axes.text(middle, lane - 0.2, names[row], ha="center", fontsize=SMALL, style="italic")
+    heights = np.array([lane for lane, _ in shown.values()])
     spare = (GENE_LANES - 1 - heights.max(initial=0)) / 2
     axes.set_ylim(GENE_LANES - 0.55 - spare, -0.7 - spare)
     _bars(axes, nearest[list(shown)], heights, color=DARK, linewidth=2.5, solid_capstyle="butt")

@@ -9,7 +9,7 @@ from matplotlib.transforms import Bbox
 from hidemk_cli.results.report import canvas
 from hidemk_cli.results.report.canvas import DARK, FOUND, GREY, INK, LETTER, SMALL, Drawing, dots, key, label
 from hidemk_cli.results.report.findings import Findings, strongest
-from hidemk_cli.selection.knockoff_filter import threshold
+from hidemk_cli.selection.knockoff_filter import FdpCurve
 
 OTHER_TARGETS = {0.05: (0, (6, 2, 1, 2)), 0.1: (0, (2, 2)), 0.2: (0, (1, 1.5))}  # with their dashes
 TARGET_DASHES = (0, (5, 2.5))
@@ -20,15 +20,15 @@ TOWERING = 15  # a peak of this many times the weakest discovery calls for a squ
 def manhattan(findings: Findings) -> Drawing:
     layers = len(findings.groups)
     figure, rows = canvas.grid([2.5 if layers == 1 else 1.8] * layers, gap=0.6, top=0.32)
-    contigs = _lay_out(findings.variants)
+    contigs = lay_out(findings.variants)
     for layer, (axes,) in enumerate(rows):
-        groups = _placed(findings.groups[layer], contigs)
+        groups = placed(findings.groups[layer], contigs)
         for shade, colour in enumerate((DARK, GREY)):
             rest = groups.filter(~pl.col("SELECTED"), pl.col("RANK") % 2 == shade)
             dots(axes, rest["X"].to_numpy(), rest["W"].to_numpy(), colour, 3)
         found = groups.filter("SELECTED")
         dots(axes, found["X"].to_numpy(), found["W"].to_numpy(), FOUND, 5, mew=0.4, mec="white", zorder=4)
-        _genome_axis(axes, contigs, last=layer == layers - 1)
+        genome_axis(axes, contigs, last=layer == layers - 1)
         _w_axis(axes, groups["W"].to_numpy(), found["W"].to_numpy())
         tally = canvas.counted(len(found), "discovery", "discoveries")
         keys = [key(tally, FOUND) if len(found) else key("No discoveries", "none")]
@@ -37,13 +37,14 @@ def manhattan(findings: Findings) -> Drawing:
             label(", ".join(filter(None, (findings.trait, findings.layer_title(layer).replace("L", "l", 1)))), 30)
         )
         if layer == 0:
-            _name_peaks(axes, _placed(_peaks(findings), contigs), found)
+            _name_peaks(axes, placed(_peaks(findings), contigs), found)
     caption = (
         "Each dot is a group of variants, at its lead variant. W is the original's score less the median of its "
         "copies', and 0 where a copy scores as high. "
     )
-    if findings.draws > 1:
-        caption += f"W comes from the mean scores of {findings.draws} draws; e-values select, so it has no threshold."
+    caption += f"It is averaged over {findings.draws} draws. " * (findings.draws > 1)
+    if findings.selection.e_values:
+        caption += "E-values select, so it has no threshold."
     elif not findings.groups[0]["W"].sum():
         caption += "No original scores above its copies."
     elif not findings.selection.selected.any():
@@ -58,17 +59,18 @@ def manhattan(findings: Findings) -> Drawing:
 def target_line(axes: Axes, findings: Findings, layer: int) -> list[Line2D]:
     """Draws the threshold that the filter applied, if there is one."""
     cut, target = findings.selection.thresholds[layer], findings.selection.targets[layer]
-    if findings.draws > 1 or not np.isfinite(cut):
+    if findings.selection.e_values or not np.isfinite(cut):
         return []
     return [axes.axhline(cut, color=INK, linewidth=0.7, zorder=3, linestyle=TARGET_DASHES, label=f"FDR {target:.3g}")]
 
 
 def _threshold_lines(axes: Axes, findings: Findings, layer: int) -> list[Line2D]:
     lines = target_line(axes, findings, layer)
-    if findings.layered or findings.draws > 1:
+    if findings.layered or findings.selection.e_values:
         return lines
+    curve = FdpCurve.pooled(findings.selection.layers[0].statistics)
     for target, dashes in OTHER_TARGETS.items():
-        cut = threshold(findings.selection.layers[0].statistics, target)
+        cut = curve.threshold(target)
         if target == findings.selection.targets[0] or not np.isfinite(cut):
             continue
         if same := [line for line in lines if np.asarray(line.get_ydata())[0] == cut]:
@@ -80,7 +82,7 @@ def _threshold_lines(axes: Axes, findings: Findings, layer: int) -> list[Line2D]
     return sorted(lines, key=lambda line: -np.asarray(line.get_ydata())[0])
 
 
-def _lay_out(variants: pl.DataFrame) -> pl.DataFrame:
+def lay_out(variants: pl.DataFrame) -> pl.DataFrame:
     """Each contig's LEFT and WIDTH on the axis, and the SHIFT from a position to it; all in Mb."""
     contigs = variants.group_by("CONTIG", maintain_order=True).agg(FIRST=pl.min("POS") / 1e6, LAST=pl.max("POS") / 1e6)
     span = pl.col("LAST") - pl.col("FIRST")
@@ -92,12 +94,12 @@ def _lay_out(variants: pl.DataFrame) -> pl.DataFrame:
     return contigs.with_columns(LEFT=left, SHIFT=left - pl.col("START"))
 
 
-def _placed(groups: pl.DataFrame, contigs: pl.DataFrame) -> pl.DataFrame:
+def placed(groups: pl.DataFrame, contigs: pl.DataFrame) -> pl.DataFrame:
     joined = groups.join(contigs.select("CONTIG", "RANK", "SHIFT"), on="CONTIG", maintain_order="left")
     return joined.with_columns(X=pl.col("POS") / 1e6 + pl.col("SHIFT"))
 
 
-def _genome_axis(axes: Axes, contigs: pl.DataFrame, last: bool) -> None:
+def genome_axis(axes: Axes, contigs: pl.DataFrame, last: bool) -> None:
     total = float(contigs["WIDTH"].sum())
     axes.set_xlim(contigs["LEFT"][0], contigs["LEFT"][0] + total)
     axes.spines["bottom"].set_position(("outward", 4))

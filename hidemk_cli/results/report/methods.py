@@ -7,22 +7,22 @@ from hidemk_cli import __version__
 from hidemk_cli.cohort.structure import COMPONENT
 from hidemk_cli.models.fit import Fit
 from hidemk_cli.results.report.canvas import counted
-from hidemk_cli.results.report.findings import Findings, kept_members
+from hidemk_cli.results.report.findings import Findings
 
-HIDEMK, SCIT, MODEL_X = "Kassani et al. 2021", "He et al. 2021", "Candès et al. 2018"
-MULTIPLE, MULTILAYER, E_VALUES = "Gimenez and Zou 2019", "Katsevich and Sabatti 2019", "Ren and Barber 2024"
+HIDEMK, SCIT, MODEL_X = "Kassani et al. 2022", "He et al. 2021", "Candès et al. 2018"
+MULTIPLE, MULTILAYER, E_VALUES = "Roquero Gimenez and Zou 2019", "Katsevich and Sabatti 2019", "Ren and Barber 2024"
 SUSIE = "Wang et al. 2020"
 REFERENCES = {
     SUSIE: "Wang G, Sarkar A, Carbonetto P, Stephens M (2020). A simple new approach to variable selection in "
     "regression, with application to genetic fine mapping. J R Stat Soc B 82:1273-1300.",
     MODEL_X: "Candès E, Fan Y, Janson L, Lv J (2018). Panning for gold: 'model-X' knockoffs for high dimensional "
     "controlled variable selection. J R Stat Soc B 80:551-577.",
-    MULTIPLE: "Gimenez JR, Zou J (2019). Improving the stability of the knockoff procedure: multiple simultaneous "
-    "knockoffs and entropy maximization. AISTATS.",
+    MULTIPLE: "Roquero Gimenez J, Zou J (2019). Improving the stability of the knockoff procedure: multiple "
+    "simultaneous knockoffs and entropy maximization. AISTATS, PMLR 89:2184-2192.",
     SCIT: "He Z, et al. (2021). Identification of putative causal loci in whole-genome sequencing data via knockoff "
     "statistics. Nat Commun 12:3152.",
-    HIDEMK: "Kassani PH, Lu F, Le Guen Y, He Z (2021). Deep neural networks with controlled variable selection for "
-    "the identification of putative causal genetic variants. arXiv:2109.14719.",
+    HIDEMK: "Kassani PH, Lu F, Le Guen Y, Belloy ME, He Z (2022). Deep neural networks with controlled variable "
+    "selection for the identification of putative causal genetic variants. Nat Mach Intell 4:761-771.",
     MULTILAYER: "Katsevich E, Sabatti C (2019). Multilayer knockoff filter: controlled variable selection at multiple "
     "resolutions. Ann Appl Stat 13:1-33.",
     E_VALUES: "Ren Z, Barber RF (2024). Derandomised knockoffs: leveraging e-values for false discovery rate control. "
@@ -36,7 +36,7 @@ def methods(findings: Findings) -> tuple[str, list[str]]:
         parts = [_by_layer(findings, [part(findings, fit) for fit in findings.fits]) for part in _PARTS]
     else:
         parts = [f"Importance scores of {counted(len(findings.variants), 'variant')} were read from a table."]
-    parts.append(_filter(findings))
+    parts += [_filter(findings), _description(findings)]
     if findings.for_comparison:
         parts.append(f"With {listed(findings.for_comparison)}, the FDR can exceed its target.")
     text = " ".join(filter(None, parts))
@@ -141,22 +141,13 @@ def _model(findings: Findings, fit: Fit) -> str:
     )
     if crowds := _trait(findings, fit).get("crowds"):
         text += f" In {counted(crowds, 'place')} where effects crowded together, the groups were tested as one."
-    if not settings["hierarchy"]:
+    if findings.fits.index(fit) not in findings.networks:
         return text
     seen = "screened regions" if settings["screen"] else "all regions"
     return (
-        f"{text} To this was added the median gradient score of an ensemble of {networks} after HiDe-MK ({HIDEMK}), "
-        f"fitted on {seen} and kept only if it predicted held-out samples better than those terms."
+        f"{text} An ensemble of {networks} after HiDe-MK ({HIDEMK}) was fitted on {seen}, and its median gradient "
+        "score was added where it predicted held-out samples better than those terms."
     )
-
-
-def _kept(findings: Findings, fit: Fit) -> str:
-    stored = findings.networks.get(findings.fits.index(fit))
-    if stored is None or "chosen" in stored:
-        return ""
-    kept = kept_members(stored).sum()
-    verdict = f"Of the networks, {kept} {'was' if kept == 1 else 'were'} kept" if kept else "No network was kept"
-    return f"{verdict}{' in the first draw' * (findings.draws > 1)}."
 
 
 def _adjustment(findings: Findings, fit: Fit) -> str:
@@ -180,16 +171,31 @@ def _filter(findings: Findings) -> str:
         extended = f", extended to multiple knockoffs ({MULTIPLE})," * several
         how = f"the multilayer knockoff filter ({MULTILAYER}){extended}"
         target = f"target false discovery rates (FDR) of {each}"
-    elif findings.draws > 1:
-        how = f"e-BH on the mean e-values of {findings.draws} draws ({E_VALUES}), each from the {cited},"
     else:
         how = f"the {cited}"
+    if selection.e_values:
+        rule = "the e-filter" if findings.layered else "e-BH"
+        how = f"{rule} on the draws' mean e-values ({E_VALUES}), each from the {cited},"
+    elif findings.draws > 1:
+        how = f"{how.rstrip(',')}, with W averaged and the copies' wins pooled over the {findings.draws} draws,"
+    divided = findings.guarantee and not selection.e_values
     return (
         f"A group's score was the sum of its variants', and groups were selected by {how} at {target}"
-        f"{', after division by the constant of the multilayer bound' * findings.guarantee}"
+        f"{', after division by the constant of the multilayer bound' * divided}"
         f"{'' if findings.fits else f', with hidemk {__version__}'}. The FDR applies to groups, not to the variants "
         "within them."
     )
 
 
-_PARTS = (_data, _groups, _copies, _model, _kept, _adjustment)
+def _description(findings: Findings) -> str:
+    if not findings.fits or findings.selection.sets[0] is None:
+        return ""
+    how = "Firth's logistic regression" if findings.summary["binary"] else "least squares"
+    return (
+        f"Posterior inclusion probabilities and 95% credible sets came from a sum of single effects ({SUSIE}) fitted "
+        f"to the original genotypes by Gibbs sampling. Effects were estimated by {how}, for each variant alone and "
+        "for the lead variants jointly."
+    )
+
+
+_PARTS = (_data, _groups, _copies, _model, _adjustment)

@@ -24,7 +24,7 @@ def curves(findings: Findings) -> Drawing:
         for axes in row:
             axes.set_xlabel("Epoch")
             axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    return Drawing(figure, " ".join(dict.fromkeys(captions)) + " The first draw is shown." * (findings.draws > 1))
+    return Drawing(figure, " ".join(dict.fromkeys(captions)) + " One draw is shown." * (findings.draws > 1))
 
 
 def agreement(findings: Findings) -> Drawing:
@@ -35,11 +35,6 @@ def agreement(findings: Findings) -> Drawing:
         for layer, mask in kept.items()
     )
     shown = [layer for layer, mask in kept.items() if mask.sum() > 1]
-    if not any(mask.any() for mask in kept.values()):
-        raise Unavailable(
-            "The ensemble did not predict held-out samples better than the posterior, so it was not kept, "
-            "and the scores come from the posterior alone. This is usual for a trait whose effects add up."
-        )
     if not shown:
         raise Unavailable(f"Agreement takes two networks, and fewer were kept ({tally}).")
     figure, rows = canvas.grid([2.1] * len(shown), (1, 1.25))
@@ -66,7 +61,7 @@ def agreement(findings: Findings) -> Drawing:
     )
     if not all(mask.all() for mask in kept.values()):
         caption += " A network that is not kept scores 0, so the median is 0 where fewer than half are kept."
-    return Drawing(figure, caption + " The first draw is shown." * (findings.draws > 1))
+    return Drawing(figure, caption + " One draw is shown." * (findings.draws > 1))
 
 
 def _networks(findings: Findings) -> dict[int, dict[str, np.ndarray]]:
@@ -74,7 +69,7 @@ def _networks(findings: Findings) -> dict[int, dict[str, np.ndarray]]:
         raise Unavailable("An importance table holds no record of the training; a run's or a fit's folder does.")
     if not findings.networks:
         method = findings.fits[0].manifest["settings"]["method"]
-        raise Unavailable(f"{'This fit' if method == 'hidemk' else f'The {method} method'} has no network.")
+        raise Unavailable("This fit kept no network." if method == "hidemk" else f"The {method} method has no network.")
     return findings.networks
 
 

@@ -13,7 +13,7 @@ from hidemk_cli.results.report.canvas import Unavailable, counted
 from hidemk_cli.results.report.cohort import cohort_tables, unchecked
 from hidemk_cli.results.report.findings import LOCUS_GAP, Findings
 from hidemk_cli.results.report.methods import listed, methods
-from hidemk_cli.results.report.tables import counts_tables, discoveries_table
+from hidemk_cli.results.report.tables import counts_tables, discoveries_table, further_tables
 
 DPI = 200  # of the dense layers of dots; all else is vector
 CLOSE_UP_BYTES = 3_000_000
@@ -27,7 +27,6 @@ def report_page(findings: Findings) -> bytes:
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters |= {"counted": counted, "listed": listed, "image": _image}
-    columns, rows = discoveries_table(findings)
     paragraph, references = methods(findings)
     page = environment.from_string(template).render(
         findings=findings,
@@ -35,8 +34,8 @@ def report_page(findings: Findings) -> bytes:
         pictures={name: _picture(findings, name) for name in figures.OVERVIEWS},
         close_ups=_close_ups(findings),
         locus_gap=LOCUS_GAP,
-        columns=columns,
-        rows=rows,
+        discoveries=discoveries_table(findings),
+        further=further_tables(findings),
         counts=counts_tables(findings) | cohort_tables(findings),
         unchecked=unchecked(findings),
         paragraph=paragraph,
@@ -56,7 +55,8 @@ def _layer(findings: Findings, layer: int) -> dict[str, Any]:
         "groups": len(findings.groups[layer]),
         "found": found,
         "target": findings.selection.targets[layer],
-        "smallest_q": None if found else findings.smallest_q(layer),
+        "smallest_q": None if found else findings.selection.smallest_q(layer),
+        "fewest": findings.selection.fewest(layer),
     }
 
 

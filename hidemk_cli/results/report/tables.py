@@ -1,6 +1,7 @@
 """The report's tables, as text ready for its template."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import polars as pl
@@ -21,46 +22,86 @@ class Column:
     format: str | None = None  # of a number
 
 
-_LOCUS = Column("LOCUS", "Locus", "Nearby discoveries share a locus; opens its close-up", "d")
+@dataclass(frozen=True)
+class Table:
+    columns: list[Column]
+    rows: list[list[str]]
+    title: str = ""
+    note: str = ""
+
+
 _COLUMNS = (
+    Column("LOCUS", "Locus", "Nearby discoveries share a locus; opens its close-up", ".0f"),
     Column("CHROM", "Chr", "Chromosome"),
     Column("POS", "Position", "Of the lead variant", ",.0f"),
-    Column("ID", "Lead variant", "The variant with the highest score in the group"),
+    Column("ID", "Lead variant", "The likeliest variant"),
+    Column("CHROM_2", "Chr", "Of the other variant"),
+    Column("POS_2", "Position", "Of the other variant", ",.0f"),
+    Column("ID_2", "Other variant", "With which it interacts"),
     Column("GENE", "Gene", "The genes that contain the lead variant or, in brackets, the two on either side"),
-    Column("GROUP", "Group", "What was tested and discovered"),
-    Column("N_VARIANTS", "Variants", "In the group", ",.0f"),
     Column("W", "W", "The original's score less the median of its copies'", "#.3g"),
     Column("Q", "q", "The smallest target FDR that selects the group", ".2g"),
     Column("E_VALUE", "e-value", "Averaged over the draws", ",.0f"),
+    Column("SPAN", "Span (kb)", "From the first variant to the last", ",.1f"),
+    Column("N_VARIANTS", "Variants", "In the group", ",.0f"),
+    Column("CS_SIZE", "In set", "Variants in the 95% credible set", ",.0f"),
+    Column("PIP", "PIP", "The chance that the lead variant is causal", ".2f"),
     Column("EFFECT_ALLELE", "Allele", "The allele that BETA counts"),
     Column("ALT_FREQ", "Freq.", "Of the ALT allele", "#.2g"),
-    Column("BETA", "BETA", "The marginal effect per allele, or log odds ratio; biased upward by selection", "#.3g"),
-    Column("P", "P", "Of the lead variant's marginal test", ".2g"),
-    Column("KIND", "Kind", "The kind of effect that gives most of the score"),
+    Column("BETA", "BETA", "The effect per allele, or log odds ratio; biased upward by selection", "#.3g"),
+    Column("SE", "SE", "The standard error of BETA", "#.2g"),
+    Column("P", "P", "Of BETA", ".2g"),
+    Column("JOINT_BETA", "Joint BETA", "The effect given the other discoveries", "#.3g"),
+    Column("JOINT_P", "Joint P", "Given the other discoveries", ".2g"),
+    Column("VARIANCE", "Variance", "The share of the trait that the joint effect explains", ".2g"),
+    Column("KIND", "Kind", "The kind of effect; recessive and dominant describe the minor allele"),
     Column("PARTNER", "Partner", "Of an interaction"),
+    Column("WINS", "Wins", "The share of draws in which the original beat its copies", ".2f"),
+    Column("GROUP", "Group", "What was tested"),
+    Column("CS", "Credible set", "Holds the causal variant with a chance of 95%; the likeliest comes first"),
 )
 
 
-def discoveries_table(findings: Findings) -> tuple[list[Column], list[dict[str, Any]]]:
-    """The columns that hold anything, and the strongest rows in genome order, each with its locus and its cells."""
-    found = strongest(findings.discoveries.with_row_index("hidemk_ROW")).head(MOST_ROWS).sort("hidemk_ROW")
-    if findings.genes:
-        between = pl.format("({})", pl.col("GENE").str.replace_all(",", ", "))
-        found = found.with_columns(GENE=pl.when(LOCATION="genic").then("GENE").otherwise(between))
+def discoveries_table(findings: Findings) -> Table:
     layers = [
         Column(f"GROUP_{layer.name}", f"Group ({layer.name})", "The lead variant's group in that layer")
         for layer in findings.selection.layers[1:]
     ]
+    return _table(findings, strongest(findings.discoveries), layers)
+
+
+def further_tables(findings: Findings) -> dict[str, Table]:
+    """Those that have rows."""
+    unresolved = (
+        "These are significant genome-wide, and the discoveries do not account for them, but no group here beat its "
+        "copies clearly enough: LD may spread the effect over several. The FDR does not cover them."
+    )
+    pairs = "BETA is the effect of the product of the two allele counts. The FDR does not cover the pairing."
+    parts = {
+        "unresolved": (findings.unresolved, "Unresolved loci", unresolved),
+        "pairs": (findings.pairs, "Interacting pairs", pairs),
+    }
+    return {
+        name: replace(_table(findings, rows), title=title, note=note)
+        for name, (rows, title, note) in parts.items()
+        if len(rows)
+    }
+
+
+def _table(findings: Findings, found: pl.DataFrame, extra: Sequence[Column] = ()) -> Table:
+    """The first rows, in the columns that hold anything."""
+    found = found.head(MOST_ROWS)
+    if "START" in found.columns:
+        found = found.with_columns(SPAN=(pl.col("END") - pl.col("START")) / 1000)
+        if findings.genes:
+            between = pl.format("({})", pl.col("GENE").str.replace_all(",", ", "))
+            found = found.with_columns(GENE=pl.when(LOCATION="genic").then("GENE").otherwise(between))
     columns = [
         column
-        for column in (*_COLUMNS, *layers)
+        for column in (*_COLUMNS, *extra)
         if column.name in found.columns and found.select(known(column.name).is_not_null().any()).item()
     ]
-    rows = [
-        {"locus": row["LOCUS"], "cells": [_cell(row[column.name], column) for column in columns]}
-        for row in found.iter_rows(named=True)
-    ]
-    return [_LOCUS, *columns], rows
+    return Table(columns, [[_cell(row[each.name], each) for each in columns] for row in found.iter_rows(named=True)])
 
 
 def _cell(value: Any, column: Column) -> str:

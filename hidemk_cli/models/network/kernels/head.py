@@ -3,8 +3,9 @@
 import numpy as np
 from numba import prange
 
+from hidemk_cli.compiling import kernel, threaded_kernel
 from hidemk_cli.models.network.kernels.pieces import add_product, aligned, layer, slope
-from hidemk_cli.simd import LANES, kernel, lane_sum, load, splat, store, threaded_kernel
+from hidemk_cli.simd import LANES, lane_sum, load, splat, store
 
 
 @kernel

@@ -7,8 +7,9 @@ never stored: the backward pass computes it again. Channels are (members, tiles,
 import numpy as np
 from numba import prange
 
+from hidemk_cli.compiling import inline, kernel, threaded_kernel
 from hidemk_cli.models.network.kernels.pieces import activate, aligned, layer, slope
-from hidemk_cli.simd import LANES, PARTIAL, add_dot, inline, kernel, load, splat, store, threaded_kernel
+from hidemk_cli.simd import LANES, PARTIAL, add_dot, load, splat, store
 
 
 @inline

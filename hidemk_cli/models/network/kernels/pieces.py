@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from hidemk_cli.simd import LANES, exceeds, exp_of_negative, inline, load, maximum, minimum, splat, store
+from hidemk_cli.compiling import inline
+from hidemk_cli.simd import LANES, exceeds, exp_of_negative, load, maximum, minimum, splat, store
 
 ACTIVATIONS = ("elu", "relu", "sigmoid", "tanh", "linear")
 _ELU, _RELU, _SIGMOID, _TANH, _LINEAR = range(5)
