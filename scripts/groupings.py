@@ -18,6 +18,7 @@ import polars as pl
 from studies import estimate, parser, studies, table_printer
 
 from hidemk_cli import api
+from hidemk_cli.inputs.scores import score_name
 from hidemk_cli.simulation import files
 from hidemk_cli.simulation.calibration import judge
 from hidemk_cli.simulation.traits import plant_trait
@@ -71,9 +72,11 @@ def draws(arguments: argparse.Namespace) -> None:
     for study, count in studies(arguments, samples=4000, variants=500):
         traits = study.plant("draws", count, causal=20, min_maf=0.05, heritability=0.2)
         seeded = [replace(study, general=replace(study.general, seed=study.general.seed + step)) for step in (0, 1)]
-        folders = [each.knockoffs(draws=10, seed=each.general.seed) for each in seeded]
+        folders = [each.knockoffs(draws=12, seed=each.general.seed) for each in seeded]
         for trait, *pair in zip(traits, *(each.score(folder, traits) for each, folder in zip(seeded, folders))):
-            for name, tables in (("One draw", [table.filter(DRAW=1) for table in pair]), ("Ten draws", pair)):
+            for kept in (1, 2, 3, 6, 12):
+                later = [score_name(copy, draw) for copy in range(6) for draw in range(kept, 12)]
+                name, tables = f"{kept} draw(s)", [table.drop(later) for table in pair]
                 one, two = (set(api.select(table)["GROUP"]) for table in tables)
                 outcomes = [judge([table], study.rows(folders[0], trait), FDR)[0] for table in tables]
                 means = {key: np.mean([each[key] for each in outcomes]) for key in ("POWER", "FDR")}

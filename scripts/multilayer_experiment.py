@@ -16,7 +16,7 @@ from scipy import linalg, stats
 from threadpoolctl import threadpool_limits
 
 from hidemk_cli.runtime import random_stream
-from hidemk_cli.selection.knockoff_filter import knockoff_statistics, threshold
+from hidemk_cli.selection.knockoff_filter import FdpCurve, knockoff_statistics
 from hidemk_cli.selection.multilayer import holding, multilayer_filter
 
 SAMPLES, VARIABLES, NON_NULLS, GROUP_SIZE = 4500, 2000, 75, 10
@@ -164,10 +164,10 @@ def run_setting(design: Design, setting: Setting, count: int, rng: np.random.Gen
     for non_null, p, *trait_products in zip(non_nulls, design.p_values(y), *products):
         paths = map(entry_times, design.grams, trait_products, LAYER_SIZES, PATH_LENGTHS)
         # The talk's statistic is the larger entry time, signed.
-        layers = [replace(knockoff_statistics(times), tau=times.max(axis=1)) for times in paths]
+        layers = [FdpCurve.pooled(replace(knockoff_statistics(times), tau=times.max(axis=1)[None])) for times in paths]
         selections = (
             multilayer_filter(layers, GROUPS, [TARGET, TARGET]).selected,
-            layers[0].passing(threshold(layers[0], TARGET)),
+            layers[0].passing(layers[0].threshold(TARGET)),
             p_filter(p),
             stats.false_discovery_control(p) <= TARGET,
         )

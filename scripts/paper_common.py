@@ -18,13 +18,14 @@ from hidemk_cli.config import Options, TrainSettings
 from hidemk_cli.knockoffs.store import open_knockoffs
 from hidemk_cli.models.columns import Columns
 from hidemk_cli.models.fit import Scores
-from hidemk_cli.models.methods import compute_threads, score_trait
+from hidemk_cli.models.methods import score_trait
 from hidemk_cli.models.network.hierarchy import by_variant
 from hidemk_cli.models.network.published import published_data, published_trainer
 from hidemk_cli.models.network.trainer import Plan, Trainer
 from hidemk_cli.models.response import Response
+from hidemk_cli.models.training import compute_threads
 from hidemk_cli.runtime import quietly, random_stream
-from hidemk_cli.selection.knockoff_filter import group_scores, knockoff_statistics, meets, q_values
+from hidemk_cli.selection.knockoff_filter import FdpCurve, group_scores, knockoff_statistics, meets
 from hidemk_cli.simulation.cohorts import Cohort, simulate_cohort
 from hidemk_cli.simulation.effects import ARCHITECTURES, Candidates
 from hidemk_cli.simulation.files import write_plink
@@ -63,8 +64,7 @@ class Problem:
 
     def fit(self, settings: TrainSettings) -> Scores:
         """As `hidemk train` does."""
-        scores = score_trait(self.columns, self.response, settings, self.seed)
-        return scores
+        return score_trait(self.columns, self.response, settings, self.seed)
 
     def trainer(self, settings: TrainSettings, run: int = 0) -> Trainer:
         """Untrained networks on all samples. Each `run` has its own initial weights and batches."""
@@ -93,12 +93,11 @@ class Problem:
 
     def w(self, scores: np.ndarray) -> np.ndarray:
         """Each group's W: tau where the original wins, and otherwise 0."""
-        statistics = knockoff_statistics(group_scores(scores, self.columns.groups))
-        return statistics.tau * statistics.wins
+        return knockoff_statistics(group_scores(scores, self.columns.groups)).w
 
     def outcomes(self, scores: np.ndarray, **labels: Any) -> list[Row]:
         """A row for each target. RANKED, which needs no threshold, is the share of the k true groups in the top k."""
-        q = q_values(knockoff_statistics(group_scores(scores, self.columns.groups)))
+        q = FdpCurve.pooled(knockoff_statistics(group_scores(scores, self.columns.groups))).q_values()
         true, w = self.true_groups, self.w(scores)
         ranked = (w[true] > np.sort(w)[-true.sum() - 1]).mean()
         return [

@@ -1,7 +1,6 @@
 import os
 
 # Tests run side by side, and pools that each took every core would spin against each other.
-os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 import pytest
@@ -20,7 +19,7 @@ def cohort(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def knockoffs(cohort):
-    return open_knockoffs(api.knockoffs(bfile=cohort, out=cohort.parent / "knockoffs", threads=1))
+    return open_knockoffs(api.knockoffs(bfile=cohort, out=cohort.parent / "knockoffs", draws=1, threads=1))
 
 
 @pytest.fixture(scope="session")
@@ -36,6 +35,12 @@ def gene_knockoffs(tmp_path_factory):
     )
     return open_knockoffs(
         api.knockoffs(
-            bfile=prefix, groups="genes", genes=f"{prefix}.gtf", mac=1, out=prefix.parent / "knockoffs", threads=1
+            bfile=prefix,
+            groups="genes",
+            genes=f"{prefix}.gtf",
+            mac=1,
+            draws=1,
+            out=prefix.parent / "knockoffs",
+            threads=1,
         )
     )

@@ -75,6 +75,22 @@ def unpack(stored: np.ndarray) -> np.ndarray:
     return _unpack_rows(frozen(stored).reshape(-1, 2, words)).reshape(*stored.shape[:-2], words * LANES)
 
 
+def copy_rows(source: np.ndarray, places: np.ndarray, target: np.ndarray, targets: np.ndarray) -> None:
+    """target[targets] = source[places], in one copy. `source` may have two leading axes, which count as one."""
+    size = target[0].nbytes // 8
+    _copy_rows(
+        frozen(source).view(np.uint64).reshape(-1, size), places, target.view(np.uint64).reshape(-1, size), targets
+    )
+
+
+@kernel
+def _copy_rows(source: np.ndarray, places: np.ndarray, target: np.ndarray, targets: np.ndarray) -> None:
+    for index, place in enumerate(places):
+        one, other = source[place], target[targets[index]]
+        for word in range(len(one)):
+            other[word] = one[word]
+
+
 def call_counts(packed: np.ndarray, samples: int) -> np.ndarray:
     """(..., 4): how many samples have 0, 1, 2 and no call."""
     low, high = np.moveaxis(np.bitwise_count(packed).sum(axis=-1, dtype=np.int64), -1, 0)

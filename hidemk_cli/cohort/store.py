@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from hidemk_cli.artifacts import Folder
+from hidemk_cli.cohort.packing import copy_rows
 
 SAMPLES, COVARIATES, KINSHIP, RUNNERS_UP = "samples.tsv", "covariates.npy", "kinship.npy", "runners-up.npy"
 SAMPLE_COLUMNS = ("FID", "IID", "SEX", "FAMILY")  # any further column is a trait from the .fam or .psam
@@ -30,6 +31,6 @@ def gather(load: Callable[[int], np.ndarray], pieces: np.ndarray, places: np.nda
         stored = load(piece)
         if gathered is None:
             gathered = np.empty((len(pieces), *stored.shape[1:]), stored.dtype)
-        gathered[pieces == piece] = stored[places[pieces == piece]]
+        copy_rows(stored, places[pieces == piece], gathered, np.flatnonzero(pieces == piece))
     assert gathered is not None
     return gathered

@@ -154,22 +154,6 @@ def _sum_and_difference(packed: np.ndarray, slots: int) -> np.ndarray:
     return found
 
 
-def copy_rows(source: np.ndarray, places: np.ndarray, target: np.ndarray, targets: np.ndarray) -> None:
-    """target[targets] = source[places], in one copy. `source` may have two leading axes, which count as one."""
-    size = target[0].nbytes // 8
-    _copy_rows(
-        frozen(source).view(np.uint64).reshape(-1, size), places, target.view(np.uint64).reshape(-1, size), targets
-    )
-
-
-@kernel
-def _copy_rows(source: np.ndarray, places: np.ndarray, target: np.ndarray, targets: np.ndarray) -> None:
-    for index, place in enumerate(places):
-        one, other = source[place], target[targets[index]]
-        for word in range(len(one)):
-            other[word] = one[word]
-
-
 @kernel
 def mirror_rows(values: np.ndarray, flipped: np.ndarray, full: int) -> None:
     """In place, each flipped int8 row becomes `full` less itself, up to 127."""

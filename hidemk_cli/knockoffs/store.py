@@ -8,13 +8,12 @@ import polars as pl
 
 from hidemk_cli.artifacts import MANIFEST, SCRATCH, Artifact, Folder, Kind
 from hidemk_cli.cohort import store as cohort
-from hidemk_cli.cohort.packing import correlations, unpack
+from hidemk_cli.cohort.packing import copy_rows, correlations, unpack
 from hidemk_cli.cohort.relatives import Kinship
 from hidemk_cli.errors import ArtifactError
 from hidemk_cli.inputs.covariates import Covariates
 from hidemk_cli.knockoffs.groups import group_numbers
 from hidemk_cli.knockoffs.samplers import SAMPLERS
-from hidemk_cli.knockoffs.scans import copy_rows
 
 PLAN, VARIANTS = "plan.json", "variants.tsv"
 _BLOCK = "[0-9]" * 6
@@ -124,6 +123,8 @@ class Knockoffs:
 
     def stored(self, rows: np.ndarray, draw: int, columns: np.ndarray) -> np.ndarray:
         """A column of each row, 0 being the original, as the sampler stores it."""
+        if len(rows) and not columns.any():
+            return np.require(self.originals_at(rows), requirements="O")
         found = np.empty((len(rows), *self._stored_row.shape), self._stored_row.dtype)
         if len(inside := np.flatnonzero(columns == 0)):
             found[inside] = self.originals_at(rows[inside])

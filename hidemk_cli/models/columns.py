@@ -9,7 +9,7 @@ import numpy as np
 from hidemk_cli.cohort.packing import unpack
 from hidemk_cli.knockoffs.scans import mirror_rows, quick_scan, scan_rows
 from hidemk_cli.knockoffs.store import Knockoffs
-from hidemk_cli.runtime import Cache, in_parallel, random_stream
+from hidemk_cli.runtime import CACHE_BYTES, Cache, in_parallel, random_stream
 
 _ROWS_AT_ONCE = 128
 
@@ -18,7 +18,14 @@ class Columns:
     """Values count the minor allele. Rows of samples are padded to whole tiles, and the padding means nothing."""
 
     def __init__(
-        self, knockoffs: Knockoffs, *, draw: int | None = 0, seed: int, threads: int = 1, device: str = "cpu"
+        self,
+        knockoffs: Knockoffs,
+        *,
+        draw: int | None = 0,
+        seed: int,
+        threads: int = 1,
+        device: str = "cpu",
+        room: int = CACHE_BYTES,
     ) -> None:
         """With no draw there is one slot, which holds the original."""
         self.knockoffs, self.draw, self.threads, self.device = knockoffs, draw or 0, threads, device
@@ -29,7 +36,7 @@ class Columns:
         in_order = np.tile(np.arange(self.width, dtype=np.int8), (self.groups.max() + 1, 1))
         # (variants, slots): the stored column that each slot holds, 0 being the original
         self.held = random_stream(seed, "slots", self.draw).permuted(in_order, axis=1)[self.groups]
-        self.cache = Cache()  # of stored rows, which traits share
+        self.cache = Cache(room)  # of stored rows, which traits share
         self.latest_ld: tuple[str, Any] = ("", None)  # which they share if their samples and covariates are the same
 
     def __len__(self) -> int:

@@ -1,6 +1,7 @@
 """What training needs around the methods: room, checked settings, and threads for its draws and traits."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict
 from functools import lru_cache
 from typing import TypeVar
@@ -18,7 +19,7 @@ from hidemk_cli.runtime import CACHE_BYTES, in_parallel, log, thread_count
 
 Result = TypeVar("Result")
 
-BASE_MEMORY = 700 << 20
+BASE_MEMORY, MOST_CACHED = 700 << 20, 1800 << 20
 _ROWS_HELD = 3000  # unpacked, in the scan for pairs or the lasso's working set
 
 
@@ -32,6 +33,20 @@ def memory_needed(samples: int, variants: int, copies: int, settings: TrainSetti
     return BASE_MEMORY + workers * each
 
 
+@contextmanager
+def compute_threads(threads: int) -> Iterator[None]:
+    """For torch. NumPy's own pool would only spin against the others."""
+    import torch
+
+    before = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    try:
+        with threadpool_limits({"libscipy_openblas": 1, "libopenblas": 1}):
+            yield
+    finally:
+        torch.set_num_threads(before)
+
+
 class Crew:
     """Runs tasks side by side, as many as the threads and the memory allow. Refuses work for which one has no room."""
 
@@ -40,31 +55,34 @@ class Crew:
         samples, variants = knockoffs.sample_count, len(knockoffs.variants)
         needed = memory_needed(samples, variants, knockoffs.copies, settings)
         limits.require_memory(needed, f"training on {samples:,} samples x {variants:,} variants")
-        affordable = (0.7 * limits.memory_limit() - BASE_MEMORY) // (needed - BASE_MEMORY)
+        self._each = needed - BASE_MEMORY
+        affordable = (0.7 * limits.memory_limit() - BASE_MEMORY) // self._each
         network_alone = settings.method == "hidemk" and settings.for_comparison  # which uses every thread itself
         self.workers = 1 if network_alone else int(np.clip(affordable, 1, self.threads))
 
     def run(self, work: Callable[[Columns, int], Result], tasks: Sequence[tuple[int | None, int]]) -> Iterator[Result]:
         """Tasks are a draw, or None for the originals alone, and a trait. Those in a row share their draw's columns."""
-        import torch
-
         workers = max(1, min(self.workers, len(tasks)))
-        threads, before = self.threads // workers, torch.get_num_threads()
+        threads = self.threads // workers
+
+        # Reading a draw again in every pass takes a fifth of the time, so spare memory holds it.
+        spare = (0.7 * limits.memory_limit() - BASE_MEMORY) / workers - self._each
+        room = int(np.clip(CACHE_BYTES + spare / 2, CACHE_BYTES, MOST_CACHED))
 
         @lru_cache(maxsize=1)
         def columns(draw: int | None) -> Columns:
             return Columns(
-                self.knockoffs, draw=draw, seed=self.general.seed, threads=threads, device=self.general.device
+                self.knockoffs,
+                draw=draw,
+                seed=self.general.seed,
+                threads=threads,
+                device=self.general.device,
+                room=room,
             )
 
-        torch.set_num_threads(threads)
-        try:
-            # NumPy's own pool would only spin against the others.
-            with threadpool_limits({"libscipy_openblas": 1, "libopenblas": 1}):
-                given = ((columns(draw), trait) for draw, trait in tasks)
-                yield from in_parallel(lambda task: work(*task), given, workers)
-        finally:
-            torch.set_num_threads(before)
+        with compute_threads(threads):
+            given = ((columns(draw), trait) for draw, trait in tasks)
+            yield from in_parallel(lambda task: work(*task), given, workers)
 
 
 def check_settings(settings: TrainSettings) -> None:

@@ -40,7 +40,9 @@ def last_named(name):
 def drawn(folder, calls, options=None, **layout):
     folder.mkdir(exist_ok=True)
     prefix = write_calls(folder / "calls", calls, **{"chromosomes": CHROMOSOMES, "spacing": 700_000} | layout)
-    return open_knockoffs(api.knockoffs(bfile=prefix, out=folder / "ko", threads=1, **{"copies": 1} | (options or {})))
+    return open_knockoffs(
+        api.knockoffs(bfile=prefix, out=folder / "ko", threads=1, **{"copies": 1, "draws": 1} | (options or {}))
+    )
 
 
 def write_vcf(path, cells, keys, chromosomes=CHROMOSOMES):

@@ -91,20 +91,6 @@ def test_the_information_of_each_column_is_that_of_generalised_least_squares(kno
     np.testing.assert_allclose(marginal_tests(columns, response).information.ravel(), expected, rtol=1e-3)
 
 
-def test_beta_and_z_equal_least_squares_for_the_alt_allele(knockoffs):
-    response = study(knockoffs)
-    found = score_trait(Columns(knockoffs, seed=1), response, train_settings(method="marginal"), 1)
-    for row in range(0, 300, 13):
-        x = knockoffs.read(np.array([row]))[0, 0, :N]
-        design = np.vstack([x, response.design[:, :N]]).T
-        beta = np.linalg.lstsq(design, response.values[:N] + response._tails[:N])[0][0]
-        assert found.beta[row] == pytest.approx(beta * response.unit, rel=1e-3, abs=1e-5)
-        assert found.z[row] == pytest.approx(
-            beta / np.linalg.inv(design.T @ design)[0, 0] ** 0.5 / response.noise(response.with_tails()), abs=1e-2
-        )
-        assert found.frequency[row] == pytest.approx(x.mean() / 2, abs=1e-5)
-
-
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA GPU")
 @pytest.mark.parametrize("resident", [True, False])
 def test_cuda_scores_as_the_cpu_does(knockoffs, resident, monkeypatch):

@@ -16,7 +16,7 @@ from hidemk_cli.models.posterior.terms import Terms
 from hidemk_cli.models.response import Quadratic, Response
 from hidemk_cli.simulation.calibration import importance_tables, judge, plant_traits
 from tests.cohort.builders import drawn
-from tests.support import train_settings
+from tests.support import train_settings, write_table
 
 N = 2000
 ONE_CPU = General(1, 1, "cpu")
@@ -36,14 +36,15 @@ def plain(values, binary=False):
 
 
 @pytest.mark.parametrize("prevalence", [None, 0.3])
-@pytest.mark.parametrize(
-    ("kind", "named"), [("additive", "additive"), ("recessive", "dominance"), ("epistatic", "interaction")]
-)
-def test_each_kind_of_effect_is_found_and_named(knockoffs, kind, named, prevalence):
-    traits = planted(knockoffs, 3, kind, 4, 0.4, prevalence, 0.15)
-    tables = list(importance_tables(knockoffs, traits, train_settings(hierarchy=False), ONE_CPU))
+@pytest.mark.parametrize("kind", ["additive", "recessive", "epistatic"])
+def test_each_kind_of_effect_is_found_and_named(knockoffs, kind, prevalence, tmp_path):
+    traits, named = planted(knockoffs, 3, kind, 4, 0.4, prevalence, 0.15), kind.replace("epistatic", "interaction")
+    columns = {f"Y{number}": trait.values for number, trait in enumerate(traits)}
+    options = {"pheno": write_table(tmp_path / "y", knockoffs.samples["IID"], **columns), "pheno_name": [*columns]}
+    fit = api.train(knockoffs.folder.path, out=tmp_path / "fit", hierarchy=False, threads=1, **options)
+    tables = [api.importance(fit, pheno_name=name) for name in columns]
     assert np.mean([judge([table], trait.causal, [0.1])[0]["POWER"] for table, trait in zip(tables, traits)]) >= 0.75
-    leads = [row for table in tables for row in table.top_k(3, by="T0").iter_rows(named=True)]
+    leads = [row for table in tables for row in api.select(table).top_k(3, by="W").iter_rows(named=True)]
     assert np.mean([row["KIND"] == named and (named != "interaction" or row["PARTNER"] != ".") for row in leads]) > 0.7
 
 
@@ -142,14 +143,14 @@ def test_unequal_variance_finds_a_pair_that_the_scan_of_pairs_has_no_room_for(tm
     found = score_trait(
         Columns(drawn(tmp_path, calls), seed=1), plain(values), train_settings(pair_variants=2, hierarchy=False), 1
     )
-    assert found.partner[[77, 333]].tolist() == [333, 77] and found.scores[[77, 333], 0].min() > 10
+    assert found.stored["terms"][-1, 2:6].tolist() == [77, 0, 333, 0] and found.scores[[77, 333], 0].min() > 10
 
 
 def test_a_crowd_is_merged_and_scattered_effects_are_not(tmp_path):
     prefix = api.simulate(
         out=tmp_path / "c", samples=3000, variants=600, loci=6, kind="saturating", causal=20, heritability=0.5
     )
-    knockoffs = open_knockoffs(api.knockoffs(bfile=prefix, out=tmp_path / "ko", threads=1))
+    knockoffs = open_knockoffs(api.knockoffs(bfile=prefix, out=tmp_path / "ko", draws=2, threads=1))
     options = {"pheno": f"{prefix}.pheno", "hierarchy": False, "threads": 1}
     merged, apart = (
         api.select(api.importance(api.train(tmp_path / "ko", out=tmp_path / str(merge), merge_crowds=merge, **options)))

@@ -50,10 +50,10 @@ def test_the_sampler_gives_the_exact_posterior(z, limit):
     )
     prior = Prior(SHAPES, np.zeros((2, len(VARIANCES))), np.linspace(2, 0.5, len(VARIANCES)))
     start = Effects(np.empty(0, np.int64), np.empty(0), np.empty(0, np.int64))
-    last, means = sample_effects(
+    samples, means = sample_effects(
         region, start, prior, 12_000, lambda term: rows[PLACES.tolist().index(term)], np.random.default_rng(1)
     )
     inclusion, effect = enumerated(np.array(z, float))
     np.testing.assert_allclose(means[0, PLACES], inclusion, atol=0.04)
     np.testing.assert_allclose(means[1, PLACES], effect, atol=0.12)
-    assert prior.counts.sum() == len(last.terms)
+    assert prior.counts.sum() == len(samples[-1].terms)

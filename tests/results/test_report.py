@@ -11,6 +11,7 @@ from xml.etree import ElementTree
 import numpy as np
 import polars as pl
 import pytest
+from scipy.stats import chi2
 
 from hidemk_cli import api
 from hidemk_cli.errors import ArtifactError, InputError, UsageError
@@ -19,7 +20,7 @@ from hidemk_cli.results.report.figures import MOST_CLOSE_UPS
 from hidemk_cli.workflow.loading import Results
 
 HOSTILE = "<img/src=x/onerror=alert(1)></script>$\\x$&amp;"
-QUICK = {"threads": 1, "device": "cpu"}
+QUICK = {"draws": 2, "threads": 1, "device": "cpu"}
 NETWORK = {"members": 3, "epochs": 3, "min_epochs": 1, "folds": 2}
 LAYERED = {"layers": "ld,genes", "fdr": 0.2, "pheno_name": "Y1,Y2"}
 FLAGS = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update"
@@ -78,12 +79,19 @@ def svg_texts(content):
 def test_a_run_reports_its_own_discoveries_and_no_individual(run, trait):
     page = (run / trait / "report.html").read_text(encoding="utf-8")
     found = pl.read_csv(run / trait / "discoveries.tsv", separator="\t", infer_schema=False)
-    assert len(found) == page.count('<tr><td class="n">') > 1
+    assert len(found) == page.partition('id="loci"')[0].count('<tr><td class="n">') > 1
     assert all(f"<td>{name}<" in page for name in found["ID"])
-    assert {"figure-manhattan", "figure-scores", "figure-curves", "figure-diagnostics", "locus-1"} <= set(images(page))
-    assert {"W, ld", "W, genes", "Genes"} <= set(svg_texts(images(page)["locus-1"]))
+    assert {"figure-manhattan", "figure-scores", "figure-association", "figure-diagnostics", "locus-1"} <= set(
+        images(page)
+    )
+    assert {"PIP", "r² < 0.2", "W, ld", "W, genes", "Genes"} <= set(svg_texts(images(page)["locus-1"]))
     for phrase in ("The FDR covers groups only", "biased upward", "Katsevich and Sabatti 2019", "0.2 for layer genes"):
         assert phrase in words(page)
+    named = {text for name, content in images(page).items() if "locus" in name for text in svg_texts(content)}
+    assert set(found["ID"]) <= named and all(f"<td>{members[:70]}" in page for members in found["CS"])
+    places = [page.index(f"<td>{name}<") for name in found.sort(pl.col("W").cast(float), descending=True)["ID"]]
+    assert places == sorted(places)
+    assert "Training" not in page and "network" not in words(page)  # none is kept for an additive trait
     assert "For comparison only" not in page
     assert str(run.parent) not in page
     samples = pl.read_csv(run / "knockoffs.ld" / "samples.tsv", separator="\t", infer_schema=False)["IID"]
@@ -132,7 +140,7 @@ def test_a_large_folder_is_diagnosed_in_part(run, trait, monkeypatch):
 @pytest.mark.parametrize(
     ("options", "phrases", "figures"),
     [
-        ({"method": "lasso", "draws": 2}, ["lasso method has no network", "Ren and Barber 2024"], set()),
+        ({"method": "lasso", "guarantee": True}, ["one lasso regression", "Ren and Barber 2024"], set()),
         ({"method": "group-lasso", "copies": 1}, ["group lasso", "1 model-X knockoff copy "], set()),
         ({"method": "marginal"}, ["For comparison only. This analysis uses the marginal method"], set()),
         (
@@ -153,7 +161,12 @@ def test_each_method_is_described_as_it_is(cohort, trait, tmp_path, options, phr
 def test_one_variant_is_no_discovery(tmp_path):
     page = page_of(scores_table(tmp_path / "one.tsv", 1, 1), tmp_path=tmp_path)
     assert "No discoveries among 1 group at a target FDR of 0.1. The smallest q reached is 0.2." in words(page)
-    assert set(images(page)) == {"figure-manhattan", "figure-scores"}
+    assert set(images(page)) == {"figure-manhattan", "figure-association", "figure-scores"}
+
+
+def test_lambda_is_the_median_chi_square_over_that_of_noise(tmp_path):
+    p = chi2.sf(1.3 * chi2.ppf(np.arange(1, 1000) / 1000, 1), 1)
+    assert "inflation, is 1.30" in words(page_of(scores_table(tmp_path / "t", 999, 5, P=p), tmp_path=tmp_path))
 
 
 def test_a_million_variants_stay_under_ten_megabytes(tmp_path):
@@ -241,7 +254,7 @@ def test_the_page_works_offline_in_a_browser(tmp_path):
             return page.locator(f"#table tbody tr:visible td:nth-child({index + 1})").all_inner_texts()
 
         names = column("Lead variant")
-        assert names[0] == page.inner_text("h1") == HOSTILE
+        assert HOSTILE in names and page.inner_text("h1") == HOSTILE
         assert page.locator("#table img, #table b, h1 *").count() == 0
         for falling in (False, True):
             page.get_by_role("button", name=re.compile(r"^W\b")).click()

@@ -31,10 +31,10 @@ def messages(caplog, monkeypatch):
 
 def test_a_discovery_is_a_group_led_by_its_best_variant(messages):
     selection = select_groups([importance([2, 7, -9, 0, 3], "abacb", BETA=list("pqrst"))])
-    assert selection.table().columns == [*CONTRACT, "BETA"]
+    assert selection.table().columns == [*CONTRACT, "BETA", "WINS"]
     assert selection.table().rows() == [
-        ("1", 200, "v2", "A", "C", "b", 200, 500, 2, 0, 8, 8, 0.1, "q"),
-        ("1", 300, "v3", "A", "C", "a", 100, 300, 2, 0, 9, 9, 0.1, "r"),
+        ("1", 200, "v2", "A", "C", "b", 200, 500, 2, 0, 8, 8, 0.1, "q", 1),
+        ("1", 300, "v3", "A", "C", "a", 100, 300, 2, 0, 9, 9, 0.1, "r", 1),
     ]
     assert selection.thresholds == [8]
     assert "2 discoveries among 3 groups" in messages.text
@@ -72,20 +72,24 @@ def test_columns_that_clash_are_kept_under_another_name():
 
 def test_no_discoveries_give_a_header_and_the_reason(messages):
     selection = select_groups([importance([5, 5, 5, 5], copies=1)])
-    assert (selection.table().columns, selection.table().height, selection.thresholds) == (CONTRACT, 0, [np.inf])
+    assert (selection.table().columns, selection.table().height, selection.thresholds) == (
+        [*CONTRACT, "WINS"],
+        0,
+        [np.inf],
+    )
     assert "the smallest q reached is 0.25" in messages.text
     assert "at least 10 discoveries, and there are only 4 groups" in messages.text
 
 
 def test_a_table_with_no_rows_gives_a_header():
-    assert select_groups([importance([5]).clear()]).table(everything=True).columns == [*CONTRACT, "SELECTED"]
+    assert select_groups([importance([5]).clear()]).table(everything=True).columns == [*CONTRACT, "SELECTED", "WINS"]
 
 
 def test_layers_select_the_variants_that_pass_in_all():
     fine = importance([9, 0, 9, 9, 9, 9], copies=5)
     coarse = importance([3, 8, 4, 5, 0, 0], "aabbcc", copies=1, CHROM="chr1").reverse()
     selection = select_groups([fine, coarse], fdr=[0.1, 0.5], names=["ld", "genes"])
-    assert selection.table(0).columns == [*CONTRACT, "GROUP_ld", "GROUP_genes"]
+    assert selection.table(0).columns == [*CONTRACT, "GROUP_ld", "GROUP_genes", "WINS"]
     assert selection.table(0).select("ID", "GROUP_genes").rows() == [("v1", "a"), ("v3", "b"), ("v4", "b")]
     # v2 has the highest score of its gene, but it fails in the fine layer.
     assert selection.table(1).select("ID", "GROUP", "Q").rows() == [("v1", "a", 0.5), ("v4", "b", 0.5)]
@@ -111,17 +115,41 @@ def test_guarantee_divides_each_target_by_its_own_constant(winners, found):
     assert selection.table().height == found
 
 
-def test_draws_are_combined_by_e_values():
+def test_the_guarantee_combines_draws_by_e_values():
     draws = [
         importance([9, 9, 9, 9, 9, 1], DRAW=1, KIND="first"),
         importance([9, 9, 9, 11, 1, 1], DRAW=2, KIND="second").reverse(),
     ]
-    found = select_groups([pl.concat(draws)]).table(everything=True)
-    assert found.columns == [*CONTRACT, "E_VALUE", "SELECTED", "KIND"]
+    found = select_groups([pl.concat(draws)], guarantee=True).table(everything=True)
+    assert found.columns == [*CONTRACT, "E_VALUE", "SELECTED", "KIND", "WINS"]
     assert found["E_VALUE"].to_list() == [30, 30, 30, 30, 15, 0]
     assert found["Q"].to_list() == pytest.approx([0.05] * 4 + [0.08, 1])
     assert found["SELECTED"].to_list() == [True] * 5 + [False]
     assert found.select("TAU", "KIND").row(3) == (9, "second")
+
+
+def test_draws_in_columns_or_in_rows_are_pooled_and_find_a_lone_signal():
+    draws = [importance([9, 1, 0], DRAW=1), importance([5, 2, 0], DRAW=2)]
+    wide = draws[0].drop("DRAW").hstack(draws[1].select(pl.col(r"^T\d$").name.suffix("_2")))
+    found = select_groups([wide]).table(everything=True)
+    assert found.select("W", "Q", "WINS").rows() == [(6, 0.05, 1), (0.5, 0.05, 0.5), (0, 1, 0)]
+    assert found.equals(select_groups([pl.concat(draws)]).table(everything=True))
+    assert select_groups([wide.head(1)]).table().height == 1
+
+
+def test_credible_sets_lead_their_groups_and_have_rows_of_their_own():
+    table = importance([9, 1, 1, 1, 9], "aaaab", PIP=[0.3, 0.68, 0.01, 0.99, 1], SIGNAL=[1, 1, None, 2, 1])
+    selection = select_groups([table])
+    assert selection.table().select("ID", "CS", "CS_SIZE", "END").rows() == [
+        ("v2", "v2,v1", 2, 400),
+        ("v5", "v5", 1, 500),
+    ]
+    sets = selection.table(sets=True).select("CS", "START", "END")
+    assert sets.rows() == [("v2,v1", 100, 200), ("v4", 400, 400), ("v5", 500, 500)]
+    assert selection.table(sets=True, variants=True)["ID"].to_list() == ["v1", "v2", "v4", "v5"]
+    assert selection.table(variants=True)["PIP"].equals(table["PIP"])
+    with pytest.raises(UsageError, match="train again"):
+        select_groups([table.drop("PIP")]).table(sets=True)
 
 
 def test_one_draw_is_the_plain_filter():
@@ -141,7 +169,6 @@ REDRAWN = pl.concat([importance([5, 5], DRAW=draw) for draw in (1, 2)])
         ([PLAIN], {"fdr": [0.1] * 2}, UsageError, "2 targets for 1"),
         ([PLAIN], {"fdr": [float("nan")]}, UsageError, "between 0 and 1"),
         ([PLAIN, PLAIN], {"names": ["ld", "ld"]}, UsageError, "name of its own"),
-        ([PLAIN, REDRAWN], {}, UsageError, "b.tsv: has 2 draws"),
         ([REDRAWN.head(3)], {}, InputError, "a.tsv, draw 2: has 1 variants and draw 1 has 2"),
         ([REDRAWN.with_columns(GROUP=pl.Series(list("abaa")))], {}, InputError, "share their variants and groups"),
         ([importance([5, 5], "aa", CHROM=["1", "2"])], {}, InputError, "GROUP a is on several chromosomes"),

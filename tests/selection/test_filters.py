@@ -10,16 +10,20 @@ import pytest
 
 from hidemk_cli.errors import LimitError
 from hidemk_cli.limits import MAX_COPIES
-from hidemk_cli.selection.evalues import e_bh_q_values, e_values
+from hidemk_cli.selection.evalues import e_curve, e_values
 from hidemk_cli.selection.guarantee import guarantee_constant
-from hidemk_cli.selection.knockoff_filter import group_scores, knockoff_statistics, meets, q_values, threshold
+from hidemk_cli.selection.knockoff_filter import FdpCurve, group_scores, knockoff_statistics, meets
 from hidemk_cli.selection.multilayer import holding, multilayer_filter
 
 
-def tied_scores(rng, groups, copies):
-    scores = rng.integers(0, 4, (groups, copies + 1))
-    scores[:, 0] += rng.integers(0, 5, groups) * (rng.random(groups) < 0.75)
+def tied_scores(rng, groups, copies, draws=1):
+    scores = rng.integers(0, 4, (draws, groups, copies + 1))
+    scores[..., 0] += rng.integers(0, 5, groups) * (rng.random(groups) < 0.75)
     return scores.astype(float)
+
+
+def q_values(layer):
+    return FdpCurve.pooled(layer).q_values()
 
 
 def slow_statistics(scores):
@@ -27,24 +31,31 @@ def slow_statistics(scores):
     return kappas, [max(row) - statistics.median(sorted(row)[:-1]) for row in scores.tolist()]
 
 
+def slow_w(layer):
+    pairs = zip(layer.kappa.T.tolist(), layer.tau.T.tolist())
+    return [sum(Fraction(tau) for kappa, tau in zip(*pair) if kappa == 0) / layer.draws for pair in pairs]
+
+
 def slow_estimate(layer, cut, discoveries):
-    losses = sum(kappa > 0 and tau >= cut for kappa, tau in zip(layer.kappa, layer.tau))
-    return Fraction(1 + int(losses), layer.copies * max(1, discoveries))
+    losses = sum(
+        kappa > 0 and tau >= cut for kappa, tau in zip(layer.kappa.ravel().tolist(), layer.tau.ravel().tolist())
+    )
+    return Fraction(1 + losses, layer.draws * layer.copies * max(1, discoveries))
 
 
 def slow_winners(layer, cut):
-    return {group for group, (kappa, tau) in enumerate(zip(layer.kappa, layer.tau)) if kappa == 0 and tau >= cut}
+    return {group for group, w in enumerate(slow_w(layer)) if w >= cut}
 
 
 def cuts(layer):
-    return sorted(set(layer.tau[layer.tau > 0]))
+    return sorted({*map(Fraction, layer.tau.ravel().tolist()), *slow_w(layer)} - {0})
 
 
 def exhaustive_search(layers, groups, targets):
     """The largest selection among all the threshold combinations that meet every target."""
     feasible = [set()]
-    for thresholds in itertools.product(*map(cuts, layers)):
-        winners = list(map(slow_winners, layers, thresholds))
+    offers = [[(cut, slow_winners(layer, cut)) for cut in cuts(layer)] for layer in layers]
+    for thresholds, winners in (zip(*offer) for offer in itertools.product(*offers)):
         chosen = {row for row, own in enumerate(zip(*groups)) if all(map(set.__contains__, winners, own))}
         counts = [len({group[row] for row in chosen}) for group in groups]
         if all(estimate <= target for estimate, target in zip(map(slow_estimate, layers, thresholds, counts), targets)):
@@ -55,18 +66,52 @@ def exhaustive_search(layers, groups, targets):
 
 
 @pytest.mark.parametrize("copies", [1, 2, 5])
-def test_statistics_and_q_values_equal_the_slow_ones(copies):
+def test_one_draw_is_the_knockoff_filter(copies):
     rng = np.random.default_rng(copies)
     for _ in range(40):
         scores = tied_scores(rng, rng.integers(1, 40), copies)
-        layer = knockoff_statistics(scores)
-        assert (layer.kappa.tolist(), layer.tau.tolist()) == slow_statistics(scores)
-        estimates = {cut: slow_estimate(layer, cut, len(slow_winners(layer, cut))) for cut in cuts(layer)}
+        layer, (kappas, taus) = knockoff_statistics(scores), slow_statistics(scores[0])
+        assert (layer.kappa[0].tolist(), layer.tau[0].tolist()) == (kappas, taus)
+        estimates = {}
+        for cut in set(taus) - {0}:
+            reaching = [kappa for kappa, tau in zip(kappas, taus) if tau >= cut]
+            estimates[cut] = (1 + len(reaching) - reaching.count(0)) / (copies * max(1, reaching.count(0)))
         expected = [
-            float(min([1, *(value for cut, value in estimates.items() if kappa == 0 and cut <= tau)]))
-            for kappa, tau in zip(layer.kappa, layer.tau)
+            min([1, *(value for cut, value in estimates.items() if kappa == 0 and cut <= tau)])
+            for kappa, tau in zip(kappas, taus)
         ]
         assert q_values(layer).tolist() == expected
+
+
+@pytest.mark.parametrize("draws", [2, 3, 6])
+def test_pooled_q_values_equal_the_slow_ones(draws):
+    rng = np.random.default_rng(draws)
+    for _ in range(20):
+        layer = knockoff_statistics(tied_scores(rng, rng.integers(1, 30), 3, draws))
+        estimates = {cut: slow_estimate(layer, cut, len(slow_winners(layer, cut))) for cut in cuts(layer)}
+        expected = [float(min([1, *(value for cut, value in estimates.items() if cut <= w)])) for w in slow_w(layer)]
+        assert q_values(layer).tolist() == expected
+
+
+def gaussian_scores(rng, effects, correlation, draws, copies=5):
+    """Absolute marginal z-scores of independent variables, each with exact copies that share a part of it."""
+    original, noise = effects + rng.normal(size=len(effects)), (1 - correlation) ** 0.5
+    common = correlation**0.5 * original + noise * rng.normal(size=(draws, 1, len(effects)))
+    drawn = correlation**0.5 * common + noise * rng.normal(size=(draws, copies, len(effects)))
+    return np.abs(np.dstack([np.tile(original, (draws, 1)), *drawn.transpose(1, 0, 2)]))
+
+
+@pytest.mark.parametrize("draws", [2, 6, 12])
+@pytest.mark.parametrize("correlation", [0, 0.5, 0.9])
+@pytest.mark.parametrize("causal", [0, 1, 20])
+def test_with_exact_copies_the_pooled_filter_holds_its_target(causal, correlation, draws):
+    rng, effects, outcomes = np.random.default_rng([causal, draws]), 5.0 * (np.arange(150) < causal), []
+    for _ in range(500):
+        found = meets(q_values(knockoff_statistics(gaussian_scores(rng, effects, correlation, draws))), 0.1)
+        outcomes.append((found[causal:].sum() / max(1, found.sum()), found[:causal].sum()))
+    proportions, true = np.transpose(outcomes)
+    assert proportions.mean() < 0.1 + 2.5 * proportions.std() / 500**0.5
+    assert correlation or true.mean() >= 0.75 * causal  # a lone signal too
 
 
 def random_groups(rng, layers, nested):
@@ -78,20 +123,23 @@ def random_groups(rng, layers, nested):
 
 
 @pytest.mark.parametrize("nested", [False, True])
-@pytest.mark.parametrize("copies", [(1, 1), (5, 5), (1, 5), (5, 2, 5)])
-def test_multilayer_filter_equals_an_exhaustive_search(copies, nested):
+@pytest.mark.parametrize(
+    ("copies", "draws"), [((1, 1), 1), ((5, 5), 1), ((1, 5), 1), ((5, 2, 5), 1), ((1, 1), 2), ((5, 3), 3)]
+)
+def test_multilayer_filter_equals_an_exhaustive_search(copies, draws, nested):
     rng = np.random.default_rng(copies)
     coupled = 0
     for _ in range(100):
         groups = random_groups(rng, len(copies), nested)
-        layers = [knockoff_statistics(tied_scores(rng, own.max() + 1, m)) for own, m in zip(groups, copies)]
+        layers = [knockoff_statistics(tied_scores(rng, own.max() + 1, m, draws)) for own, m in zip(groups, copies)]
         targets = [Fraction(int(rng.integers(2, min(10 * m, 25))), 10 * m) for m in copies]
-        outcome = multilayer_filter(layers, groups, [float(target) for target in targets])
+        curves = [*map(FdpCurve.pooled, layers)]
+        outcome = multilayer_filter(curves, groups, [float(target) for target in targets])
         assert set(np.flatnonzero(outcome.selected)) == exhaustive_search(layers, groups, targets)
         for own, q, target, cut in zip(groups, outcome.q_values, targets, outcome.thresholds):
             assert np.array_equal(meets(q, float(target)), holding(own, outcome.selected))
             assert math.isfinite(cut) == outcome.selected.any()
-        apart = [layer.passing(threshold(layer, float(q)))[own] for layer, q, own in zip(layers, targets, groups)]
+        apart = [curve.passing(curve.threshold(float(q)))[own] for curve, q, own in zip(curves, targets, groups)]
         coupled += 0 < outcome.selected.sum() < np.all(apart, axis=0).sum()
     # The cases that matter: one layer raises another's threshold, and something is still selected.
     assert coupled >= 3
@@ -102,10 +150,10 @@ def test_one_layer_is_the_plain_filter(copies):
     rng = np.random.default_rng(copies)
     for target in [0.05, 0.1, 0.2, 0.3] * 10:
         layer, groups = knockoff_statistics(tied_scores(rng, 30, copies)), rng.permutation(60) // 2
-        outcome = multilayer_filter([layer], [groups], [target])
+        outcome = multilayer_filter([curve := FdpCurve.pooled(layer)], [groups], [target])
         assert np.array_equal(outcome.q_values[0], q_values(layer))
         assert np.array_equal(outcome.selected, (q_values(layer) <= target)[groups])
-        assert np.array_equal(outcome.selected, layer.passing(threshold(layer, target))[groups])
+        assert np.array_equal(outcome.selected, curve.passing(curve.threshold(target))[groups])
 
 
 @pytest.mark.parametrize("copies", [1, 5])
@@ -113,7 +161,8 @@ def test_e_values_and_e_bh_equal_the_slow_ones(copies):
     rng = np.random.default_rng(copies)
     count, target, sizes = 30, Fraction(2, 5 * copies), []
     for _ in range(20):
-        draws = [knockoff_statistics(tied_scores(rng, count, copies)) for _ in range(3)]
+        layer = knockoff_statistics(tied_scores(rng, count, copies, 3))
+        draws = [*map(layer.draw, range(3))]
         expected = [Fraction(0)] * count
         for draw in draws:
             valid = [cut for cut in cuts(draw) if slow_estimate(draw, cut, len(slow_winners(draw, cut))) <= target / 2]
@@ -121,9 +170,9 @@ def test_e_values_and_e_bh_equal_the_slow_ones(copies):
                 expected[group] += count / slow_estimate(draw, valid[0], 1) / len(draws)
         ranked = sorted(expected, reverse=True)
         least = min((e for rank, e in enumerate(ranked, 1) if e >= count / (target * rank)), default=math.inf)
-        e = e_values(draws, float(target))
+        e = e_values(layer, float(target))
         assert e == pytest.approx([float(value) for value in expected])
-        assert meets(e_bh_q_values(e), float(target)).tolist() == [value >= least for value in expected]
+        assert meets(e_curve(e).q_values(), float(target)).tolist() == [value >= least for value in expected]
         sizes.append(sum(value >= least for value in expected))
     assert max(sizes) > 0
 
@@ -137,7 +186,7 @@ def test_a_tie_goes_to_the_knockoff_in_whatever_order_the_scores_add_up():
 
 def test_taus_that_differ_by_rounding_alone_are_tied():
     layer = knockoff_statistics(np.array([[0.2, 0], [0.1, 0.3]]))
-    assert layer.tau[0] == layer.tau[1]
+    assert layer.tau[0, 0] == layer.tau[0, 1]
 
 
 def test_group_scores_add_absolute_values():
@@ -150,7 +199,7 @@ def test_zero_tau_is_never_selected():
 
 
 def test_a_target_that_is_short_by_rounding_is_met():
-    assert threshold(knockoff_statistics(np.array([[1.0, 0]] * 10)), 0.3 - 0.2) == 1
+    assert FdpCurve.pooled(knockoff_statistics(np.array([[1.0, 0]] * 10))).threshold(0.3 - 0.2) == 1
 
 
 def test_the_guarantee_covers_every_allowed_number_of_copies():

@@ -21,6 +21,7 @@ def run(cohort, out, **options):
         "report": False,
         "threads": 1,
         "hierarchy": False,
+        "draws": 2,
     }
     api.run(out=out, **defaults | options)
     return out
@@ -28,12 +29,12 @@ def run(cohort, out, **options):
 
 def test_run_gives_the_result_of_the_five_steps_and_finds_the_planted_variants(cohort, tmp_path):
     genes, tables = ["--genes", f"{cohort}.gtf"], inputs(cohort)
-    hidemk("run", *tables, *genes, "--out", "all", "--fdr", 0.2, "--seed", 7, folder=tmp_path)
+    hidemk("run", *tables, *genes, "--out", "all", "--seed", 7, folder=tmp_path)
     for step in (
         ["knockoffs", *tables[:2], *tables[4:], "--out", "ko"],
         ["train", "ko", *tables[2:], "--out", "fit"],
         ["importance", "fit", "--out", "importance.tsv"],
-        ["select", "importance.tsv", "--fdr", 0.2, "--out", "selected.tsv"],
+        ["select", "importance.tsv", "--out", "selected.tsv"],
         ["annotate", "selected.tsv", *genes, "--out", "discoveries.tsv"],
     ):
         assert hidemk(*step, "--seed", 7, folder=tmp_path).out == ""
@@ -115,7 +116,9 @@ def test_a_trait_saved_by_any_program_gives_identical_scores(cohort, knockoffs, 
 
 def test_tables_may_come_through_pipes(cohort, tmp_path):
     piped = f"--pheno <(cat {cohort}.pheno) --covar <(cat {cohort}.covar) --genes <(cat {cohort}.gtf) --groups genes"
-    command = f"{sys.executable} -m hidemk_cli run --bfile {cohort} {piped} --no-hierarchy --threads 1 --out piped"
+    command = (
+        f"{sys.executable} -m hidemk_cli run --bfile {cohort} {piped} --no-hierarchy --draws 2 --threads 1 --out piped"
+    )
     subprocess.run(["bash", "-c", command], cwd=tmp_path, check=True)
     expected = run(cohort, tmp_path / "files", genes=f"{cohort}.gtf", groups="genes") / "discoveries.tsv"
     assert (tmp_path / "piped/discoveries.tsv").read_bytes() == expected.read_bytes()
@@ -142,14 +145,13 @@ def test_layers_equal_the_multilayer_filter_on_their_tables(cohort, tmp_path):
         assert len(expected) >= 3 and read(out / f"discoveries.{name}.tsv")["GROUP_genes"].equals(
             expected["GROUP_genes"]
         )
-    with pytest.raises(UsageError, match="no theory"):
-        run(cohort, tmp_path / "s", layers="ld,none", draws=2)
 
 
-def test_draws_are_combined_by_e_values(cohort, tmp_path):
-    out = run(cohort, tmp_path / "r", draws=3)
-    assert read(out / "importance.tsv")["DRAW"].unique().sort().to_list() == [1, 2, 3]
-    assert len(read(out / "discoveries.tsv")["E_VALUE"]) >= 6
+def test_draws_share_a_row_and_the_guarantee_selects_by_e_values(cohort, tmp_path):
+    out = run(cohort, tmp_path / "r", draws=3, guarantee=True)
+    table, found = read(out / "importance.tsv"), read(out / "discoveries.tsv")
+    assert table["ID"].is_unique().all() and table.columns[-12:] == [f"T{m}_{k}" for k in (2, 3) for m in range(6)]
+    assert len(found["E_VALUE"]) >= 6 and not found["JOINT_P"].has_nulls()
 
 
 def test_ranges_confirm_another_trait_but_never_their_own(cohort, tmp_path):

@@ -7,6 +7,7 @@ slots it has two parts, each the size of the variants': one that all slots share
 import os
 import tempfile
 import weakref
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +22,7 @@ from hidemk_cli.simd import LANES, padded
 
 CHUNK_VARIANTS, LARGEST_CHUNK = 180, 1024  # only a group past the second is split
 LD_SAMPLES = 16_384
-_RUN = 8  # chunks that one thread takes in a row
+_RUN = 16  # chunks that one thread takes in a row
 
 
 class Chunks:
@@ -75,7 +76,16 @@ class Chunks:
             means, differences = sum_and_difference(self.stored(chunk), width, self._words)
             means, differences = self._whiten(means), self._whiten(differences) if width > 1 else differences[:, :0]
             groups = self.columns.groups[self.rows(chunk)]
-            own = differences @ differences.T / 2 * (groups[:, None] == groups)
+            own, edges = (
+                np.zeros((len(groups),) * 2, np.float32),
+                np.flatnonzero(np.diff(groups, prepend=-1, append=-1)),
+            )
+            # In strips of whole groups, since most of the matrix lies between groups.
+            for start, stop in pairwise(
+                np.unique(edges[np.searchsorted(edges, [*range(0, len(groups), 32), len(groups)])])
+            ):
+                own[start:stop, start:stop] = differences[start:stop] @ differences[start:stop].T
+            own *= (groups[:, None] == groups) / np.float32(2)
             variances = np.einsum("ij,ij->i", means, means) / width**2 + own.diagonal() * (1 - 1 / width)
             scales = (variances.clip(1e-6) ** -0.5)[:, None]
             means *= scales / width

@@ -57,16 +57,45 @@ def sample_effects(
     totals, row_of = np.zeros((3, len(region.z)), np.float32), np.full(len(region.z), -1)
     row_of[region.slots * len(region.shared) + np.arange(len(region.kinds))] = np.arange(len(region.kinds))
     rows, filled = np.concatenate([region.rows, np.empty((16, len(region.z)), np.float32)]), len(region.rows)
-    log_weights, samples = region.log_weights.copy(), []
-    for _ in range(sweeps):
-        effects, cursor = _with_empties(*effects, prior.empties, rng), np.zeros(2, np.int64)
-        while (term := _sweep(region, effects, prior, log_weights, rows, row_of, cursor, totals, rng)) >= 0:
+    log_weights, cursor, samples = region.log_weights.copy(), np.array([-1, 0]), list[Effects]()
+    while len(samples) < sweeps:
+        term, effects, done = _sweeps(
+            region, effects, prior, log_weights, rows, row_of, cursor, totals, rng, sweeps - len(samples)
+        )
+        samples += done
+        if term >= 0:
             if filled == len(rows):
                 rows = np.concatenate([rows, np.empty_like(rows)])
             rows[filled], row_of[term], filled = exact_row(term), filled, filled + 1
-        kept = effects.terms >= 0
-        samples.append(effects := Effects(effects.terms[kept], effects.sizes[kept], effects.variances[kept]))
     return samples, totals / sweeps
+
+
+@kernel
+def _sweeps(
+    region: Statistics,
+    effects: Effects,
+    prior: Prior,
+    log_weights: np.ndarray,
+    rows: np.ndarray,
+    row_of: np.ndarray,
+    cursor: np.ndarray,
+    totals: np.ndarray,
+    rng: np.random.Generator,
+    count: int,
+) -> tuple[int, Effects, list[Effects]]:
+    """Stops early with a term whose exact row it needs, and can then be called again. `cursor` has the effect in hand,
+    or -1 between sweeps, and whether it has been redrawn but not yet put back. Gives the finished sweeps too."""
+    done = [effects][:0]
+    while len(done) < count:
+        if cursor[0] < 0:
+            effects, cursor[0] = _with_empties(effects.terms, effects.sizes, effects.variances, prior.empties, rng), 0
+        term = _sweep(region, effects, prior, log_weights, rows, row_of, cursor, totals, rng)
+        if term >= 0:
+            return term, effects, done
+        kept = effects.terms >= 0
+        effects, cursor[0] = Effects(effects.terms[kept], effects.sizes[kept], effects.variances[kept]), -1
+        done.append(effects)
+    return -1, effects, done
 
 
 @kernel
@@ -95,8 +124,7 @@ def _sweep(
     totals: np.ndarray,
     rng: np.random.Generator,
 ) -> int:
-    """Gives a term whose exact row it needs, and can then be called again; or -1 when it is done. `cursor` has the
-    effect in hand, and whether it has been redrawn but not yet put back."""
+    """Gives a term whose exact row it needs, or -1 when it is done."""
     terms, sizes, variances = effects
     columns, odds = region.slots * len(region.shared), np.empty(len(region.z), np.float32)
     while cursor[0] < len(terms):
