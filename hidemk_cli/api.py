@@ -4,7 +4,9 @@ A keyword beats the `config` file, which beats the defaults. Tables are polars D
 it needs when it is called, so that `--help` and the light steps start quickly.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -23,8 +25,9 @@ from hidemk_cli.config import (
     as_arguments,
     option_names,
 )
+from hidemk_cli.devices import choose_device
 from hidemk_cli.errors import UsageError
-from hidemk_cli.runtime import choose_device, thread_count
+from hidemk_cli.runtime import thread_count
 
 if TYPE_CHECKING:
     import polars as pl
@@ -75,15 +78,25 @@ def knockoffs(
     return Path(out)
 
 
-def train(knockoffs: Place, *, out: Place, force: bool = False, config: Place | None = None, **options: Any) -> Path:
+def train(
+    knockoffs: Place,
+    *,
+    out: Place,
+    shard: str | None = None,
+    force: bool = False,
+    config: Place | None = None,
+    **options: Any,
+) -> Path:
     """Fits each trait on originals and copies, into the folder `out`."""
     chosen = Options(TRAIN_OPTIONS, config, options)
     from hidemk_cli.models.study import read_study
     from hidemk_cli.workflow.fitting import write_fit
 
-    folder, settings = _open(knockoffs), chosen[TrainSettings]
-    study = read_study(folder, chosen[TraitInputs], chosen[CovariateInputs], settings.families)
-    write_fit(folder, study, Path(out), settings, chosen[General], force=force)
+    with _opened(knockoffs) as folder:
+        settings, general = chosen[TrainSettings], chosen[General]
+        study = read_study(folder, chosen[TraitInputs], chosen[CovariateInputs], settings.families)
+        general = replace(general, device=choose_device(general.device))
+        write_fit(folder, study, Path(out), settings, general, force=force, shard=shard)
     return Path(out)
 
 
@@ -202,6 +215,7 @@ def run(
     dry_run: bool = False,
     shard: str | None = None,
     prepare: bool = False,
+    train_shard: str | None = None,
     force: bool = False,
     config: Place | None = None,
     **options: Any,
@@ -228,6 +242,8 @@ def run(
         )
     if shard or prepare:
         chain.draw(shard=shard, prepare_only=prepare)
+    elif train_shard:
+        chain.train(train_shard)
     else:
         chain.run()
     return []
@@ -250,7 +266,9 @@ def calibrate(
     from hidemk_cli.simulation import calibration
 
     settings = chosen[PlantingSettings], chosen[TrainSettings], chosen[SelectSettings], chosen[General]
-    return calibration.calibrate([_open(path) for path in knockoffs], *settings, traits, str(planted_families))
+    with ExitStack() as held:
+        layers = [held.enter_context(_opened(path)) for path in knockoffs]
+        return calibration.calibrate(layers, *settings, traits, str(planted_families))
 
 
 def diagnose(knockoffs: Place, *, draw: int = 1, config: Place | None = None, **options: Any) -> "pl.DataFrame":
@@ -258,7 +276,8 @@ def diagnose(knockoffs: Place, *, draw: int = 1, config: Place | None = None, **
     threads = thread_count(Options((General,), config, options)[General].threads)
     from hidemk_cli.knockoffs import diagnostics
 
-    groups = diagnostics.diagnose(_open(knockoffs, draw), draw=draw - 1, threads=threads)
+    with _opened(knockoffs, draw) as folder:
+        groups = diagnostics.diagnose(folder, draw=draw - 1, threads=threads)
     diagnostics.log_verdict(groups)
     return groups
 
@@ -269,7 +288,8 @@ def export(
     """Writes originals and copies as `bed`, `vcf` or `npy`, with `out` as the prefix."""
     from hidemk_cli.results.export import export_knockoffs
 
-    export_knockoffs(_open(knockoffs, draw), format, Path(out) if out else None, draw - 1, force)
+    with _opened(knockoffs, draw) as folder:
+        export_knockoffs(folder, format, Path(out) if out else None, draw - 1, force)
 
 
 def info(path: Place) -> dict[str, str]:
@@ -279,10 +299,13 @@ def info(path: Place) -> dict[str, str]:
     return describe(Path(path))
 
 
-def _open(path: Place, draw: int = 1) -> "Knockoffs":
+@contextmanager
+def _opened(path: Place, draw: int = 1) -> Iterator["Knockoffs"]:
+    from hidemk_cli.artifacts import reading
     from hidemk_cli.knockoffs.store import open_knockoffs
 
-    folder = open_knockoffs(Path(path))
-    if not 1 <= draw <= folder.draws:
-        raise UsageError(f"--draw {draw}: {path} has draws 1 to {folder.draws}")
-    return folder
+    with reading(Path(path)):
+        folder = open_knockoffs(Path(path))
+        if not 1 <= draw <= folder.draws:
+            raise UsageError(f"--draw {draw}: {path} has draws 1 to {folder.draws}")
+        yield folder

@@ -4,7 +4,6 @@ A writer records its recipe (settings and input fingerprints) first, then pieces
 last. The manifest repeats the recipe and lists each file's size and checksum. Nothing is read with pickle.
 """
 
-import fcntl
 import glob
 import hashlib
 import io
@@ -15,7 +14,7 @@ import shutil
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -23,7 +22,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hidemk_cli import __version__
+from hidemk_cli import __version__, locks
 from hidemk_cli.errors import ArtifactError
 from hidemk_cli.runtime import Cache, log
 from hidemk_cli.writing import PARTIAL_SUFFIX, atomic_path
@@ -35,6 +34,7 @@ FORMAT_VERSION = 3
 RECIPE = "recipe.json"
 MANIFEST = "manifest.json"
 SCRATCH = "scratch"  # pieces that only an unfinished run needs
+KNOWN_DIGESTS = "HIDEMK_DIGESTS"  # an environment variable
 HELD_BYTES = 64 << 20  # of a folder's arrays, which are kept in memory
 
 
@@ -53,13 +53,20 @@ def digest(*parts: Any) -> str:
     return state.hexdigest()[:32]
 
 
-def file_digest(path: Path) -> str:
+def file_state(path: Path) -> str:
+    """Changes whenever the file may have."""
     status = path.stat()
-    return _file_digest(path.resolve(), status.st_size, status.st_ctime_ns)
+    return digest(str(path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
+def file_digest(path: Path) -> str:
+    """Jobs are told the digests of the files as they were at submission, and need not read them all again."""
+    known = dict(pair.partition(":")[::2] for pair in os.environ.get(KNOWN_DIGESTS, "").split(","))
+    return known.get(state := file_state(path)) or _file_digest(path, state)
 
 
 @lru_cache(maxsize=256)
-def _file_digest(path: Path, *version: int) -> str:
+def _file_digest(path: Path, state: str) -> str:
     with path.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 
@@ -180,17 +187,23 @@ class Artifact(Folder):
 
 
 @contextmanager
-def lock(path: Path, *, shared: bool = False, wait: bool = False) -> Iterator[None]:
-    """Held until the block ends or the process dies."""
-    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+def _locked(folder: Path, name: str, *, shared: bool = False, wait: bool = False) -> Iterator[Path]:
     try:
-        try:
-            fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB))
-        except BlockingIOError:
-            raise ArtifactError(f"{path.parent}: another run is writing to it") from None
+        with locks.lock(folder, name, shared=shared, wait=wait) as own:
+            yield own
+    except locks.Held:
+        doing = "reading it" if name == "read" and not shared else "writing to it"
+        raise ArtifactError(f"{folder}: another run is {doing}") from None
+
+
+@contextmanager
+def reading(folder: Path) -> Iterator[None]:
+    """Keeps a finished folder from being replaced, unless it is one in which this user cannot write."""
+    with ExitStack() as held:
+        if (folder / MANIFEST).exists():
+            with suppress(OSError):
+                held.enter_context(_locked(folder, "read", shared=True))
         yield
-    finally:
-        os.close(descriptor)
 
 
 class Workspace(Folder):
@@ -204,7 +217,7 @@ class Workspace(Folder):
         self.kind, self._force, self._shared = kind, force, shared
         header = {"kind": kind.name, "format_version": FORMAT_VERSION, "hidemk_version": __version__}
         self.recipe = json.loads(json.dumps({**header, **recipe}))
-        self._locks = ExitStack()
+        self._locks, self._own_lock = ExitStack(), path
 
     def __enter__(self) -> "Workspace":
         if self.path.exists() and not self.path.is_dir():
@@ -212,28 +225,28 @@ class Workspace(Folder):
         if not self.has(RECIPE):
             self.check()  # before any lock file is left in a folder that is not ours
         self.path.mkdir(0o700 if self.kind.private else 0o777, parents=True, exist_ok=True)
-        with ExitStack() as locks:
+        with ExitStack() as held:
             if self._shared:
                 with self.turn():
                     self._claim()
-                    locks.enter_context(lock(self.path / ".lock", shared=True))
+                    self._own_lock = held.enter_context(_locked(self.path, "write", shared=True))
             else:
-                locks.enter_context(lock(self.path / ".lock"))
+                self._own_lock = held.enter_context(_locked(self.path, "write"))
                 self._claim()
                 self.delete((f".*{PARTIAL_SUFFIX}", f"*/.*{PARTIAL_SUFFIX}"))
-            self._locks = locks.pop_all()
+            self._locks = held.pop_all()
         return self
 
     def __exit__(self, error_type: Any, *_: Any) -> None:
         with self._locks:
             # A refusal before any result was made should leave nothing behind; an interruption keeps its pieces.
-            if error_type and not self._shared and not self._owned():
-                self.delete((RECIPE, ".lock", ".turn"))
-                if not any(self.path.iterdir()):
-                    self.path.rmdir()
+            if unused := error_type and not self._shared and not self._owned():
+                self.delete((RECIPE,))
+        if unused and not any(self.path.iterdir()):
+            self.path.rmdir()
 
     def turn(self) -> Any:
-        return lock(self.path / ".turn", wait=True)
+        return _locked(self.path, "turn", wait=True)
 
     @property
     def finished(self) -> bool:
@@ -271,7 +284,7 @@ class Workspace(Folder):
             log.info("%s: %s", self.path, "already finished" if self.finished else "going on from its finished pieces")
             return
         if self.has(RECIPE):
-            with lock(self.path / ".lock") if self._shared else nullcontext():
+            with _locked(self.path, "write") if self._shared else nullcontext(), _locked(self.path, "read"):
                 self.delete(self._patterns(self.json(RECIPE)))
         self.save_json(RECIPE, self.recipe)
 
@@ -299,6 +312,8 @@ class Workspace(Folder):
 
     @contextmanager
     def writing(self, name: str) -> Iterator[io.BufferedWriter]:
+        if not self._own_lock.exists():
+            raise ArtifactError(f"{self.path}: another run took it over, or it was deleted, while this one was paused")
         (self.path / name).parent.mkdir(0o700 if self.kind.private else 0o777, exist_ok=True)
         with atomic_path(self.path / name, private=self.kind.private) as partial, partial.open("wb") as stream:
             yield stream

@@ -20,7 +20,7 @@ Group = TypeVar("Group")
 
 PRESETS = ("default", "paper", "stabilized")
 # `--draws auto`: the usual number, or enough to make so many samples in all; but fewer as the root of the genotypes.
-FEWEST_DRAWS, USUAL_DRAWS, MOST_DRAWS, DRAWN_SAMPLES, ONE_DRAW_GENOTYPES = 2, 6, 12, 24_000, 12 * 10**9
+FEWEST_DRAWS, USUAL_DRAWS, MOST_DRAWS, DRAWN_SAMPLES, ONE_DRAW_GENOTYPES = 2, 6, 20, 36_000, 12 * 10**9
 PATH = click.Path(path_type=Path, readable=False)
 POSITIVE = click.IntRange(min=1)
 COUNT = click.IntRange(min=0)
@@ -243,8 +243,8 @@ class SlurmSettings:
     shards: int | None = option(click.IntRange(1, 1000), "Tasks in the job array.  [default: by size]", "N")
     partition: str | None = option(str, "The SLURM partition.", "NAME")
     account: str | None = option(str, "The SLURM account.", "NAME")
-    gpus: str | None = option(str, "GPUs for the training job, such as 1 or h100:1.", "[TYPE:]N")
-    gpu_partition: str | None = option(str, "The partition of the training job, if it differs.", "NAME")
+    gpus: str | None = option(str, "GPUs for each training job, such as 1 or h100:1.", "[TYPE:]N")
+    gpu_partition: str | None = option(str, "The partition of the training jobs, which then ask for a GPU.", "NAME")
     mem: str | None = option(str, "Memory of each job, such as 16G.  [default: estimated]", "SIZE")
     time: str | None = option(str, "Time limit of each job, such as 4:00:00.  [default: estimated]", "TIME")
 

@@ -11,9 +11,6 @@ from contextvars import ContextVar
 from threading import Event
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from hidemk_cli.errors import LimitError
-from hidemk_cli.limits import require_room_for_torch
-
 if TYPE_CHECKING:
     import numpy as np
 
@@ -101,22 +98,6 @@ class Cache:
             if self.has_room(found.nbytes):
                 self._kept[key], self._room = found, self._room - found.nbytes
         return found
-
-
-def choose_device(requested: str) -> str:
-    """`cpu` or `cuda`. Asking for `cpu` does not import torch."""
-    require_room_for_torch()
-    if requested == "cpu":
-        return "cpu"
-    import torch
-
-    if torch.cuda.is_available():
-        log.info("device: cuda (%s)", torch.cuda.get_device_name())
-        return "cuda"
-    if requested == "cuda":
-        raise LimitError(f"--device cuda: PyTorch {torch.__version__} sees no CUDA GPU; use --device cpu or auto")
-    log.info("device: cpu (no CUDA GPU found)")
-    return "cpu"
 
 
 def random_stream(seed: int, purpose: str, *indices: int) -> "np.random.Generator":

@@ -41,7 +41,7 @@ def prepare_cohort(
     """Writes the files that `store` names. Gives the variants, and a summary that describes no individual."""
     genotypes, covariates = files.genotypes, files.covariates
     samples = genotypes.samples.filter(files.kept)
-    staged = stage(workspace, genotypes, files.kept, settings, files.chr_set, seed)
+    staged = stage(workspace, genotypes, files.kept, settings, files.chr_set)
     if files.genes:
         files.genes.check_matches(staged.variants["CHROM"].unique(), genotypes.build, str(genotypes.files[0]))
 
@@ -56,7 +56,7 @@ def prepare_cohort(
 
     fid = families_from_fid(samples) if settings.families == "auto" else files.families
     autosomal = staged.panel.filter(~pl.col("CONTIG").is_in([*sexes.linked, *sexes.unclear, *NAMED]))
-    structure = find_structure(staged, autosomal, fid, settings, seed, threads)
+    structure = find_structure(staged, autosomal, fid, settings, threads)
     components = structure.components
     covariates = _joined(covariates, [f"{COMPONENT}{index + 1}" for index in range(components.shape[1])], components)
     families, origin = _families(structure, fid, files.families is not None)

@@ -67,12 +67,12 @@ class Staged:
 class _Lottery:
     """Keeps the variants with the lowest lots. A lot is a hash of the variant, so no order of the files matters."""
 
-    def __init__(self, seed: int) -> None:
-        self._seed, self._lowest, self.cut = seed, np.empty(0, np.int64), 1 << 62
+    def __init__(self) -> None:
+        self._lowest, self.cut = np.empty(0, np.int64), 1 << 62
 
     def lots(self, variants: pl.DataFrame) -> pl.Series:
         keys = variants.select(pl.concat_str("POS", "ID", separator=":")).to_series()
-        return (keys.hash(self._seed % 2**63) // 4).cast(pl.Int64)
+        return (keys.hash(0) // 4).cast(pl.Int64)
 
     def may_win(self, variants: pl.DataFrame) -> pl.Series:
         return self.lots(variants) <= self.cut
@@ -89,12 +89,11 @@ def stage(
     kept: np.ndarray,
     settings: KnockoffSettings,
     chr_set: int | None,
-    seed: int,
 ) -> Staged:
     """`kept` marks the samples to use."""
     if not workspace.has(_TABLE):
         dropped = dict.fromkeys(("missing", "constant", "rare"), 0)
-        dosages, lottery = settings.generator == "residual", _Lottery(seed)
+        dosages, lottery = settings.generator == "residual", _Lottery()
         tables: list[pl.DataFrame] = []
         seen = passed = 0
         for piece, chunk in enumerate(progress(genotypes.chunks(dosages, lottery.may_win), "reading")):

@@ -41,9 +41,9 @@ def unchecked_advice(unchecked: list[str]) -> str:
 
 
 def find_structure(
-    staged: Staged, autosomal: pl.DataFrame, fid: np.ndarray | None, settings: KnockoffSettings, seed: int, threads: int
+    staged: Staged, autosomal: pl.DataFrame, fid: np.ndarray | None, settings: KnockoffSettings, threads: int
 ) -> Structure:
-    """`autosomal` are the rows of the panel to use."""
+    """`autosomal` are the rows of the panel to use. The user's seed has no part in this, or results would vary with it."""
     wanted, search = ancestry.component_count(settings.pcs), settings.families != "none"
     if wanted == 0 and not search:
         none = np.empty((staged.samples, 0))
@@ -55,9 +55,9 @@ def find_structure(
         components = ancestry.sharpened(axes.loadings, markers, staged, panel, threads)
         if not (search and markers.span_the_genome):
             return components, None, None
-        return components, *find_relatives(markers, components, fid, random_stream(seed, "relatives"), threads)
+        return components, *find_relatives(markers, components, fid, random_stream(0, "relatives"), threads)
 
-    rng, most = random_stream(seed, "components"), wanted or SHARED_COMPONENTS
+    rng, most = random_stream(0, "components"), wanted or SHARED_COMPONENTS
     axes = ancestry.principal_axes(markers, most, rng, test=not wanted)
     (components, kinship, families), used = along(axes), axes
     components = components[:, :wanted]  # even with none as covariates, a population is not taken for a family

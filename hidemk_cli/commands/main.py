@@ -1,5 +1,6 @@
 """The `hidemk` command: its subcommands, and how each kind of failure ends."""
 
+import errno
 import os
 import signal
 import sys
@@ -28,8 +29,7 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except BrokenPipeError:
-            # The reader has all that it wants. Python would flush into the pipe again on its way out.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            _drop_output()  # the reader has all that it wants
         except KeyboardInterrupt:
             _fail("interrupted; the same command goes on from here", 128 + signal.SIGINT)
 
@@ -55,7 +55,20 @@ def _fail(message: str, code: int) -> NoReturn:
     sys.exit(code)
 
 
+def _fill_closed_streams() -> None:
+    """Or the next file opened would take the place. Reading stdin or writing stdout then fails, as it should."""
+    for name, flags, mode in (("stdin", os.O_WRONLY, "r"), ("stdout", os.O_RDONLY, "w"), ("stderr", os.O_WRONLY, "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, os.fdopen(os.open(os.devnull, flags), mode))
+
+
+def _drop_output() -> None:
+    """Python would try to flush it again on its way out."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 def main() -> None:
+    _fill_closed_streams()
     signal.signal(
         signal.SIGTERM, lambda number, _: _fail("terminated; the same command goes on from here", 128 + number)
     )
@@ -71,4 +84,7 @@ def main() -> None:
     except MemoryError as error:
         _fail(f"out of memory ({error}); give the job more, or use fewer --threads", LimitError.exit_code)
     except OSError as error:
+        if error.errno == errno.EBADF:
+            _drop_output()
+            _fail("stdout is closed; leave it open, or give --out", 1)
         _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), 1)

@@ -10,6 +10,7 @@ import click
 
 from hidemk_cli.commands.messages import messages
 from hidemk_cli.config import PATH, PRESETS, General, Options, option_names, read_config
+from hidemk_cli.limits import BASE_ADDRESS_SPACE, require_address_space
 from hidemk_cli.runtime import thread_count
 
 Decorator = Callable[[Callable[..., Any]], Any]
@@ -89,6 +90,7 @@ def command(*groups: type, log_inside: bool = False) -> Decorator:
             # Libraries size their pools when they are imported, which has not happened yet.
             for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "POLARS_MAX_THREADS"):
                 os.environ[name] = str(threads)
+            require_address_space(BASE_ADDRESS_SPACE, "hidemk")
             if General not in groups:
                 given = {name: value for name, value in given.items() if name not in (*general, "config")}
             with messages(quiet=quiet, verbose=verbose, out=given.get("out"), inside=log_inside):

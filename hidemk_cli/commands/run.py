@@ -16,6 +16,7 @@ from hidemk_cli.commands import options
 @click.option("--dry-run", is_flag=True, help="Print the job scripts, and submit nothing.")
 @options.shard
 @options.prepare
+@click.option("--train-shard", metavar="I/N", help="On finished copies, score only every Nth draw, from I.")
 @options.force
 def run(**given: Any) -> None:
     """Go from genotypes and a trait to discoveries and a report.

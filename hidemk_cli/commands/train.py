@@ -10,6 +10,7 @@ from hidemk_cli.config import PATH
 @options.command(*api.TRAIN_OPTIONS, log_inside=True)
 @click.argument("knockoffs", type=PATH)
 @options.out_folder
+@click.option("--shard", metavar="I/N", help="Score only every Nth draw, from I; a last run without it finishes.")
 @options.force
 def train(**given: Any) -> None:
     """Fit traits on originals and copies.

@@ -1,5 +1,6 @@
 """Text files and pipes, plain or gzipped, read once and in blocks of whole lines."""
 
+import errno
 import gzip
 import io
 import sys
@@ -39,7 +40,9 @@ def read_errors(path: Path) -> Iterator[None]:
     except (zlib.error, gzip.BadGzipFile) as error:
         raise InputError(f"{source_name(path)}: damaged gzip data ({error})") from error
     except OSError as error:
-        raise InputError(f"{source_name(path)}: {error.strerror or error}") from error
+        raise InputError(
+            f"{source_name(path)}: {'is closed' if error.errno == errno.EBADF else error.strerror or error}"
+        ) from error
 
 
 @contextmanager

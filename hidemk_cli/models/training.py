@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 
 from hidemk_cli import limits
 from hidemk_cli.config import General, TrainSettings
-from hidemk_cli.errors import UsageError
+from hidemk_cli.errors import LimitError, UsageError
 from hidemk_cli.knockoffs.store import Knockoffs
 from hidemk_cli.models.columns import Columns
 from hidemk_cli.models.posterior.crowding import Crowds, find_crowds
@@ -43,6 +43,8 @@ def compute_threads(threads: int) -> Iterator[None]:
     try:
         with threadpool_limits({"libscipy_openblas": 1, "libopenblas": 1}):
             yield
+    except torch.OutOfMemoryError:
+        raise LimitError("the GPU ran out of memory; use --device cpu, or fewer --threads or --members") from None
     finally:
         torch.set_num_threads(before)
 

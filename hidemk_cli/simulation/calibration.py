@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from hidemk_cli.config import General, PlantingSettings, SelectSettings, TrainSettings
+from hidemk_cli.devices import choose_device
 from hidemk_cli.errors import InputError
 from hidemk_cli.knockoffs.store import Knockoffs
 from hidemk_cli.models.columns import Columns
@@ -17,7 +18,7 @@ from hidemk_cli.models.response import Response
 from hidemk_cli.models.study import covariates_of, families_of
 from hidemk_cli.models.tables import score_table
 from hidemk_cli.models.training import Crew, check_settings, crowds_of
-from hidemk_cli.runtime import choose_device, log, progress, quietly, random_stream
+from hidemk_cli.runtime import log, progress, quietly, random_stream
 from hidemk_cli.selection.discoveries import select_groups
 from hidemk_cli.simulation.background import plant_background
 from hidemk_cli.simulation.planting import plant

@@ -1,12 +1,13 @@
 """The five steps in a row, with every input checked before the first of them starts."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from hidemk_cli.artifacts import Workspace, digest
+from hidemk_cli.artifacts import Workspace, digest, reading
 from hidemk_cli.config import (
     CovariateInputs,
     General,
@@ -17,6 +18,7 @@ from hidemk_cli.config import (
     TrainSettings,
     TraitInputs,
 )
+from hidemk_cli.devices import choose_device
 from hidemk_cli.inputs.traits import Trait
 from hidemk_cli.knockoffs import generate
 from hidemk_cli.knockoffs.groups import parse_grouping
@@ -27,7 +29,7 @@ from hidemk_cli.models.tables import ROW, importance_table, pairs_table, unresol
 from hidemk_cli.models.training import Crew, settings_record
 from hidemk_cli.results.annotation import annotate_table
 from hidemk_cli.results.formats import write_table
-from hidemk_cli.runtime import choose_device, log, quietly
+from hidemk_cli.runtime import log, quietly
 from hidemk_cli.selection.discoveries import apply_filter, check_options, select_groups
 from hidemk_cli.selection.layers import build_layers
 from hidemk_cli.workflow.fitting import claims_of, write_fit
@@ -116,12 +118,41 @@ class Chain:
         if self.options[TrainSettings].families == "auto":
             study.refuse_batches(self._kept_traits, knockoffs)
 
+    def _general(self) -> General:
+        return replace(self.options[General], device=choose_device(self.options[General].device))
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        with ExitStack() as held:
+            for layer in range(len(self.layout.layers)):
+                held.enter_context(reading(self.out / self.layout.knockoffs(layer)))
+            yield
+
+    def studies(self) -> Iterator[tuple[Knockoffs, study.Study, Path]]:
+        """Each layer's finished copies, the traits joined to them, and the place of its fit."""
+        families = self.options[TrainSettings].families
+        for layer in range(len(self.layout.layers)):
+            knockoffs = open_knockoffs(self.out / self.layout.knockoffs(layer))
+            # No table is read again, as it may have come through a pipe. The folder holds the covariates.
+            spec = "auto" if families == self.settings[0].families else families
+            joined = study.join_study(knockoffs, self._kept_traits, knockoffs.covariates, spec)
+            yield knockoffs, joined, self.out / self.layout.fit(layer)
+
+    def train(self, shard: str) -> None:
+        general = self._general()
+        self.draw(shard="1/1", prepare_only=True)  # which checks that the copies are this run's
+        with self._reading():
+            for given in self.studies():
+                write_fit(*given, self.options[TrainSettings], general, force=self.force, shard=shard)
+
     def run(self) -> None:
         """Reports follow the manifest and stay out of it, so that they can be deleted, added or written again."""
-        general = replace(self.options[General], device=choose_device(self.options[General].device))
+        general = self._general()
         with self.workspace() as workspace:
             if not workspace.finished:
-                self._analyse(workspace, general)
+                self.draw()
+                with self._reading():
+                    self._analyse(workspace, general)
             if self.report:
                 from hidemk_cli.workflow.presenting import complete_reports
 
@@ -129,18 +160,12 @@ class Chain:
 
     def _analyse(self, workspace: Workspace, general: General) -> None:
         layout, settings = self.layout, self.options[TrainSettings]
-        self.draw()
         fitted = []
-        for layer in range(len(layout.layers)):
-            knockoffs = open_knockoffs(self.out / layout.knockoffs(layer))
+        for knockoffs, joined, out in self.studies():
             if self.genes:
                 self.genes.check_matches(knockoffs.variants["CHROM"].unique(), knockoffs.plan["build"], "the genotypes")
-            # No table is read again, as it may have come through a pipe. The folder holds the covariates.
-            same = settings.families == self.settings[0].families
-            families = "auto" if same else settings.families
-            joined = study.join_study(knockoffs, self._kept_traits, knockoffs.covariates, families)
-            write_fit(knockoffs, joined, self.out / layout.fit(layer), settings, general, force=self.force)
-            fitted.append(_Fitted(Fit(self.out / layout.fit(layer)), joined, Crew(knockoffs, settings, general)))
+            write_fit(knockoffs, joined, out, settings, general, force=self.force)
+            fitted.append(_Fitted(Fit(out), joined, Crew(knockoffs, settings, general)))
         if self.genes:
             workspace.save_table(GENES, self.genes.table.rename({"CHROM": "#CHROM"}))
         for trait in range(len(layout.traits)):

@@ -2,15 +2,17 @@
 
 import os
 from dataclasses import asdict, dataclass
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from hidemk_cli.artifacts import SCRATCH, Artifact, Workspace
+from hidemk_cli.artifacts import SCRATCH, Artifact, Folder, Workspace
 from hidemk_cli.config import General, Options, SelectSettings, TrainSettings
 from hidemk_cli.inputs.calls import VARIANT_COLUMNS
+from hidemk_cli.knockoffs.generate import parse_shard
 from hidemk_cli.knockoffs.groups import group_numbers
 from hidemk_cli.knockoffs.store import Knockoffs
 from hidemk_cli.models import fit, tables, training
@@ -18,7 +20,7 @@ from hidemk_cli.models.columns import Columns
 from hidemk_cli.models.response import Response
 from hidemk_cli.models.study import Study
 from hidemk_cli.models.tables import ROW
-from hidemk_cli.runtime import choose_device, log, progress
+from hidemk_cli.runtime import log, progress
 from hidemk_cli.selection.discoveries import Selection, apply_filter
 from hidemk_cli.selection.layers import build_layers
 
@@ -44,16 +46,37 @@ def claims_of(selection: Selection, layer: int = 0) -> fit.Claims:
     return fit.Claims(leads, np.union1d(leads, signals), groups, np.isin(groups, groups[leads]))
 
 
-def write_fit(
-    knockoffs: Knockoffs, study: Study, out: Path, settings: TrainSettings, general: General, *, force: bool
-) -> None:
+def fit_workspace(
+    knockoffs: Knockoffs, study: Study, out: Path, settings: TrainSettings, seed: int, *, force: bool, shared: bool
+) -> Workspace:
     assert isinstance(knockoffs.folder, Artifact)
+    inputs = {"knockoffs": knockoffs.folder.identity, **study.fingerprints}
+    recipe = {"seed": seed, "settings": training.settings_record(settings), "inputs": inputs}
+    return Workspace(out, fit.FIT, recipe, force=force, shared=shared)
+
+
+def untrained(folder: Folder, draws: int, traits: int, shard: str | None) -> list[tuple[int, int]]:
+    """The draws and traits that a shard, which has every Nth draw, or the whole fit still lacks."""
+    index, count = parse_shard(shard or "1/1")
+    tasks = product(range(index - 1, draws, count), range(traits))
+    return [(draw, trait) for draw, trait in tasks if not folder.has(fit.model_name(trait, draw))]
+
+
+def write_fit(
+    knockoffs: Knockoffs,
+    study: Study,
+    out: Path,
+    settings: TrainSettings,
+    general: General,
+    *,
+    force: bool,
+    shard: str | None = None,
+) -> None:
+    """A shard only scores its draws. `general` has a device that `choose_device` gave."""
     training.check_settings(settings)
     responses, summaries = zip(*map(study.response, range(len(study.traits))))
-    crew = training.Crew(knockoffs, settings, General(general.seed, general.threads, choose_device(general.device)))
-    inputs = {"knockoffs": knockoffs.folder.identity, **study.fingerprints}
-    recipe = {"seed": general.seed, "settings": training.settings_record(settings), "inputs": inputs}
-    with Workspace(out, fit.FIT, recipe, force=force) as workspace:
+    crew = training.Crew(knockoffs, settings, general)
+    with fit_workspace(knockoffs, study, out, settings, general.seed, force=force, shared=bool(shard)) as workspace:
         if workspace.finished:
             return
         from hidemk_cli.models.methods import score_trait
@@ -66,13 +89,15 @@ def write_fit(
         def describe(originals: Columns, trait: int) -> None:
             summaries[trait].update(_describe(workspace, originals, responses[trait], trait, settings, general.seed))
 
-        traits = range(len(responses))
-        tasks = [(draw, trait) for draw in range(knockoffs.draws) for trait in traits]
-        tasks = [(draw, trait) for draw, trait in tasks if not workspace.has(fit.model_name(trait, draw))]
+        traits, tasks = range(len(responses)), untrained(workspace, knockoffs.draws, len(responses), shard)
         list(progress(crew.run(score, tasks), "scores", len(tasks)))
+        if shard:
+            log.info("shard %s is trained; after the last, the same command without it finishes the fit", shard)
+            return
         list(progress(crew.run(describe, [(None, trait) for trait in traits]), "fine-mapping", len(traits)))
         workspace.save_table(fit.VARIANTS, knockoffs.variants.select(*VARIANT_COLUMNS, "GROUP", "PROVISIONAL_REF"))
         log.info("%s: %d trait(s) fitted by the %s method", out, len(summaries), settings.method)
+        assert isinstance(knockoffs.folder, Artifact)
         path = os.path.relpath(knockoffs.folder.path.resolve(), out.resolve())
         source = {"path": path, "plan": knockoffs.plan, "seed": knockoffs.folder.manifest["seed"]}
         workspace.finish({"traits": summaries, "knockoffs": source})

@@ -4,13 +4,14 @@ import resource
 import subprocess
 import sys
 from dataclasses import fields
+from functools import partial
 from pathlib import Path
 
 import pytest
 import torch
 
 import hidemk_cli
-from hidemk_cli import api, config, runtime
+from hidemk_cli import api, config, limits, runtime
 from hidemk_cli.commands.main import COMMANDS
 from hidemk_cli.errors import HidemkError, LimitError
 from tests import support
@@ -154,18 +155,30 @@ def test_limits_hold_under_a_cap_on_memory_and_time(tmp_path):
         ), done.stderr
 
 
-def test_too_little_address_space_for_torch_is_refused(cohort, tmp_path):
-    cap = (2 << 30, 2 << 30)
-    done = shell(
-        "run",
-        *inputs(cohort),
-        "--out",
-        tmp_path / "r",
-        "--threads",
-        1,
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, cap),
-    )
+@pytest.mark.parametrize(("command", "megabytes"), [("run", 2048), ("knockoffs", 700), ("knockoffs", 1000)])
+def test_too_little_address_space_is_refused(cohort, tmp_path, command, megabytes):
+    words = [command, *inputs(cohort)[: 6 if command == "run" else 2], "--out", tmp_path / "r", "--threads", 1]
+    done = shell(*words, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (megabytes << 20,) * 2))
     assert done.returncode == 5 and "address space" in done.stderr and not list(tmp_path.iterdir())
+
+
+def test_a_closed_stream_is_one_line_or_no_matter(scores, tmp_path):
+    for descriptor, arguments, message in (
+        (0, ["-"], "stdin: is closed"),
+        (1, [scores], "stdout is closed"),
+        (1, [scores, "--out", tmp_path / "one"], ""),
+        (2, [scores, "--out", tmp_path / "two"], ""),
+    ):
+        done = shell("select", "-q", *arguments, preexec_fn=partial(os.close, descriptor))
+        assert message in done.stderr and done.stderr.count("\n") == bool(done.returncode) == bool(message)
+    assert (tmp_path / "one").read_text() == (tmp_path / "two").read_text() != ""
+
+
+def test_a_jobs_own_memory_beats_an_inherited_share(monkeypatch):
+    monkeypatch.setenv("SLURM_MEM_PER_CPU", "100")
+    assert limits.memory_limit() == 100 << 20
+    monkeypatch.setenv("SLURM_MEM_PER_NODE", "900")
+    assert limits.memory_limit() == 900 << 20
 
 
 def test_imports_point_one_way():

@@ -95,8 +95,8 @@ def test_the_information_of_each_column_is_that_of_generalised_least_squares(kno
 @pytest.mark.parametrize("resident", [True, False])
 def test_cuda_scores_as_the_cpu_does(knockoffs, resident, monkeypatch):
     if not resident:
-        monkeypatch.setattr("hidemk_cli.models.network.tiles.has_room", lambda *_: False)
-    response, settings = study(knockoffs, True, np.arange(N) // 5), train_settings()
+        monkeypatch.setattr("hidemk_cli.models.network.tiles.free_bytes", lambda: 0)
+    response, settings = study(knockoffs, True, np.arange(N) // 5), train_settings(screen=0)
     cpu, cuda = (
         score_trait(Columns(knockoffs, seed=1, device=device), response, settings, 1).scores
         for device in ("cpu", "cuda")

@@ -21,7 +21,7 @@ def build(knockoffs, members=3, binary=False, device="cpu", **options):
     values[::3] = np.nan
     response = Response("y", values, binary, rng.normal(size=(1333, 2)), None)
     regions = make_regions(columns, np.arange(len(columns)) < 30, 7)
-    data = deal(columns, response, regions, response.null.predictor, settings.folds, rng)
+    data = deal(columns, response, regions, response.null.predictor, settings, rng)
     shape = (*regions.shape, columns.width)
     network = Network(data, settings, rng.random(shape), rng.random(shape) + 0.5, members)
     network.initialize(rng)

@@ -34,9 +34,7 @@ def begun(command, out):
 
 def results(out):
     files = {str(path.relative_to(out)): path for path in out.rglob("*") if path.is_file()}
-    return {
-        name: path.read_bytes() for name, path in files.items() if path.name not in ("hidemk.log", ".lock", ".turn")
-    }
+    return {name: path.read_bytes() for name, path in files.items() if path.name != "hidemk.log"}
 
 
 def test_a_run_killed_at_20_random_moments_resumes_to_the_same_files(job, tmp_path):
@@ -82,4 +80,16 @@ def test_two_runs_aimed_at_one_folder_cannot_corrupt_it(job, tmp_path):
     second = attempt(*command, tmp_path / "r", "--seed", 2, "--force")
     os.kill(first.process.pid, signal.SIGCONT)
     assert first.wait().code == 0 and "another run is writing" in second.error
+    assert results(tmp_path / "r") == expected
+
+
+def test_copies_that_a_run_is_reading_cannot_be_replaced(job, tmp_path):
+    command, _, expected = job
+    first = begun(command, tmp_path / "r")
+    while not (tmp_path / "r/fit").exists():
+        time.sleep(0.005)
+    os.kill(first.process.pid, signal.SIGSTOP)
+    second = attempt("knockoffs", *command[1:3], "--seed", 2, "--force", "--out", tmp_path / "r/knockoffs")
+    os.kill(first.process.pid, signal.SIGCONT)
+    assert first.wait().code == 0 and "another run is reading" in second.error
     assert results(tmp_path / "r") == expected

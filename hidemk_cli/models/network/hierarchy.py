@@ -98,7 +98,7 @@ def _fit_ensemble(
     rival = min(scaled, key=lambda state: state.deviance).predictor
 
     rng = random_stream(seed, "hierarchy", number)
-    data = deal(columns, response, regions, offset, settings.folds, rng, rival)
+    data = deal(columns, response, regions, offset, settings, rng, rival)
     means = marginal.counts[regions] / response.count
     sds = np.sqrt(np.maximum(marginal.squares[regions] / response.count - means**2, 0))
     # A rare variant keeps a small SD: scaled to 1, its few carriers would swamp the region.

@@ -43,7 +43,7 @@ def published_data(
     """The offset restores the trait's tails, which the published recipes fit."""
     regions = make_regions(columns, usable, settings.kernel_size)
     return deal(
-        columns, response, regions, response.with_tails().null.predictor, settings.folds, random_stream(seed, "folds")
+        columns, response, regions, response.with_tails().null.predictor, settings, random_stream(seed, "folds")
     )
 
 

@@ -7,6 +7,8 @@ import torch
 
 from hidemk_cli import limits
 from hidemk_cli.compiling import kernel
+from hidemk_cli.config import TrainSettings
+from hidemk_cli.devices import device_for, free_bytes
 from hidemk_cli.models.columns import Columns
 from hidemk_cli.models.response import Response
 from hidemk_cli.runtime import in_parallel
@@ -15,10 +17,12 @@ from hidemk_cli.simd import LANES
 PADDING = -1
 
 
-def has_room(device: str, size: int) -> bool:
-    """Whether `size` more bytes would leave half of a GPU's memory for the work itself."""
-    free, total = (0, 0) if device == "cpu" else torch.cuda.mem_get_info()
-    return free - size > total // 2
+def working_bytes(settings: TrainSettings, regions: np.ndarray, slots: int, members: int) -> float:
+    """On a GPU: five arrays of each member's units for a batch, the batch itself twice, and Adam's seven arrays."""
+    variants, channels = regions.size, len(regions) * settings.channels
+    dense = (variants**2 * slots if settings.depth == 0 else 0) + (variants * channels if settings.depth < 2 else 0)
+    weights = dense + variants * (slots + settings.channels) + channels * settings.dense_units
+    return 4 * max(settings.batch_size, 1024) * variants * (5 * members + 2 * slots) + 28 * members * weights
 
 
 def make_regions(columns: Columns, usable: np.ndarray, size: int) -> np.ndarray:
@@ -54,11 +58,15 @@ def deal(
     response: Response,
     regions: np.ndarray,
     offset: np.ndarray,
-    folds: int,
+    settings: TrainSettings,
     rng: np.random.Generator,
     rival: np.ndarray | None = None,
 ) -> Tiles:
-    """Cases are spread evenly over the tiles."""
+    """Cases are spread evenly over the tiles. A network on a few regions has too little work in a step for a GPU."""
+    folds, searched = settings.folds, len(settings.l1) * settings.folds * settings.for_comparison
+    needed = working_bytes(settings, regions, columns.width, max(settings.members, searched))
+    pays = settings.for_comparison or not settings.screen
+    device = device_for(columns.device, needed, f"a network on {regions.size:,} variants") if pays else "cpu"
     samples = rng.permutation(np.flatnonzero(response.used))
     if response.binary:
         samples = samples[np.argsort(response.values[samples], kind="stable")]
@@ -73,8 +81,8 @@ def deal(
         _gather(columns.read_all(regions[region][regions[region] != PADDING]), order, region, genotypes.numpy())
 
     list(in_parallel(fill, range(len(regions)), columns.threads))
-    if has_room(columns.device, genotypes.nbytes):
-        genotypes = genotypes.to(columns.device)
+    if device == "cuda" and 2 * needed + genotypes.nbytes < free_bytes():
+        genotypes = genotypes.to(device)
     parts = (
         response.values[order],
         present,
@@ -82,7 +90,7 @@ def deal(
         (offset if rival is None else rival)[order],
         response.design[:, order],
     )
-    tensors = (torch.tensor(part, dtype=torch.float32, device=columns.device) for part in parts)
+    tensors = (torch.tensor(part, dtype=torch.float32, device=device) for part in parts)
     return Tiles(regions, order, folds, response.binary, genotypes, *tensors)
 
 

@@ -21,8 +21,8 @@ from hidemk_cli.models.response import Quadratic, Response
 from hidemk_cli.runtime import in_parallel, log, random_stream, stop_if_abandoned
 
 SWEEPS, FIRST_PASSES, PASSES_AFTER_SCREEN, MOST_EXTENSIONS = 8, 4, 2, 2
-KEPT_PASSES, FEWEST_PASSES = 32, 8  # which the chains of all draws share; and in each
-FINE_MAPPING_PASSES = 64
+# Of one chain. Where several are averaged, each makes fewer, as the root of their number.
+KEPT_PASSES, FINE_MAPPING_PASSES, FEWEST_PASSES = 20, 45, 4
 RATE_SHAPE = 0.5  # the additive effects of each variance that are expected before the trait is seen
 LD_ERROR = 3.0  # in chi-square, for a change of up to about 10
 DISAGREEMENT = 2.0  # between the chains' scores of a group's slot, beyond a quarter of the score, in z
@@ -127,7 +127,7 @@ def fit_posterior(
     # Pooled draws check each other, as the chains of a lone fit do.
     draws, passes = (columns.knockoffs.draws, KEPT_PASSES) if columns.width > 1 else (1, FINE_MAPPING_PASSES)
     chains = [Chain(response, random_stream(seed, "posterior", columns.draw, at)) for at in range(1 + (draws == 1))]
-    passes = max(FEWEST_PASSES, passes // (draws * len(chains)))
+    passes = max(FEWEST_PASSES, round(passes / (draws * len(chains)) ** 0.5))
 
     def advance(passes: int, only: np.ndarray | None = None) -> np.ndarray:
         """Gives the mean genetic effect."""

@@ -24,7 +24,7 @@ LEAK, MOST_LEAK = 0.15, 6.0  # the margin that a null group there can reach: a s
 class Crowds:
     """For each variant."""
 
-    leader: np.ndarray  # the best variant of its crowd, or -1
+    leader: np.ndarray  # a variant of the first group that stands out in its crowd, or -1
     muted: np.ndarray  # whether its scores are set to 0, as too weak to trust beside a crowd
 
 
@@ -63,7 +63,7 @@ def find_crowds(draws: list[np.ndarray], groups: np.ndarray, chromosomes: np.nda
         leaks[groups[near]] = leaks[groups[near]].clip(min(LEAK * margins[groups[run]].sum(), MOST_LEAK))
         # With one draw the filter cannot select a single group, so a crowd that is all that stands out is cut in two.
         parts = np.array_split(run, max(len(run) // PART_GROUPS, 1 + (len(run) == len(marks) and len(draws) == 1)))
-        bests = np.array([part[margins[groups[part]].argmax()] for part in parts])
+        firsts = np.array([part[groups[part].argmin()] for part in parts])
         inside = np.append(inside, run)
-        leaders[groups[inside]] = bests[np.searchsorted([part[0] for part in parts[1:]], inside, "right")]
+        leaders[groups[inside]] = firsts[np.searchsorted([part[0] for part in parts[1:]], inside, "right")]
     return Crowds(leaders[groups], ((margins < leaks) & (leaders < 0))[groups])

@@ -3,6 +3,7 @@
 import numpy as np
 
 from hidemk_cli.arrays import chance_threshold, root_deviance
+from hidemk_cli.devices import device_for
 from hidemk_cli.knockoffs.scans import scan_rows
 from hidemk_cli.limits import require_memory
 from hidemk_cli.models.effects import Effect
@@ -170,6 +171,7 @@ def pair_scores(rows: np.ndarray, residual: np.ndarray, weights: np.ndarray, dev
     """The |z| of each centred int8 row's product with each later one. Its variance is from a few random samples."""
     import torch
 
+    device = device_for(device, 12 * len(rows) * (len(rows) + _SAMPLES_AT_ONCE), "the scan of pairs")
     means = scan_rows(rows, np.zeros(len(rows), bool), weights.astype(np.float32)[None])[0, 0, :, None] / weights.sum()
     samples = np.sort(random_stream(0, "pair variances").permutation(np.flatnonzero(weights))[:_SAMPLES_AT_ONCE])
     shares = weights[samples] * weights.sum() / weights[samples].sum()
