@@ -15,7 +15,7 @@ demo: install
 	$(BIN)/hidemk run --bfile demo/cohort --pheno demo/cohort.pheno --covar demo/cohort.covar \
 		--genes demo/cohort.gtf --out demo/results --force
 	@echo "Discoveries (all columns: demo/results/discoveries.tsv; report: demo/results/report.html)"
-	@cut -f 1-3,6,9,12,13,18,23,24 demo/results/discoveries.tsv | expand -t 12
+	@cut -f 1-3,9,12,13,18,25,32,36,37 demo/results/discoveries.tsv | expand -t 12
 	@echo "Planted variants"
 	@cut -f 3 demo/cohort.causal | tail -n +2 | xargs
 

@@ -1,12 +1,13 @@
 """Times the commands, the Python API and the kernels, and prints Markdown tables. Run it on a quiet machine.
 
-    python scripts/benchmark.py                  # all but `scale`
-    python scripts/benchmark.py targets scale    # `scale` needs 10 GB of disk
+    python scripts/benchmark.py            # all but `biobank`
+    python scripts/benchmark.py biobank    # needs 30 GB of disk
 
 The unit u is what one epoch of one network costs per genotype (variant x sample) in plain PyTorch.
 """
 
 import argparse
+import re
 import shutil
 import statistics
 import subprocess
@@ -21,6 +22,8 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import torch
+from compare import bolt_seconds
+from large_cohorts import write_cross, write_genome
 from studies import table_printer
 
 from hidemk_cli import api
@@ -29,14 +32,14 @@ from hidemk_cli.cohort.packing import correlations
 from hidemk_cli.config import Options, TrainSettings
 from hidemk_cli.knockoffs.store import open_knockoffs
 from hidemk_cli.models.columns import Columns
-from hidemk_cli.models.methods import compute_threads
 from hidemk_cli.models.network.published import published_data, published_trainer
 from hidemk_cli.models.network.trainer import Plan
 from hidemk_cli.models.response import Response
+from hidemk_cli.models.training import compute_threads
 from hidemk_cli.runtime import thread_count
 
 Size = tuple[int, int]  # samples, variants
-SMALL, LARGE = (10_000, 475), (21_105, 11_662)
+SMALL, LARGE, CROSS = (10_000, 475), (21_105, 11_662), (4390, 28_220)
 # A child's peak memory starts from its parent's, so a small process stands between.
 LAUNCHER = """import resource, subprocess, sys, time
 start = time.perf_counter()
@@ -51,6 +54,12 @@ def median_seconds(work: Callable[[], object], repeats: int = 7) -> float:
         work()
         seconds.append(time.perf_counter() - start)
     return statistics.median(seconds)
+
+
+def cpu_name() -> str:
+    text = Path("/proc/cpuinfo").read_text()
+    name, family = (match[1] for key in ("model name", "cpu family") if (match := re.search(rf"{key}\s*: (.*)", text)))
+    return f"{name}, family {family}, {'AVX-512' if 'avx512f' in text else 'AVX2'}"
 
 
 def plain_epoch_seconds() -> float:
@@ -82,8 +91,8 @@ class Benchmark:
         self.folder, self.seed, self.device, self._names = folder, seed, device, count()
         self.cohort, self.default_run = cache(self._cohort), cache(self._default_run)
         self.unit = plain_epoch_seconds()
-        print(f"u = {self.unit * 1e9:.1f} ns, on {thread_count(0)} CPUs\n")
-        self.command(f"hidemk run {self.inputs((500, 300))} --out {self.fresh()}")  # compiles the kernels
+        print(f"u = {self.unit * 1e9:.1f} ns, on {thread_count(0)} CPUs: {cpu_name()}\n")
+        self.command(f"hidemk run {self.inputs((500, 1200))} --draws 2 --out {self.fresh()}")  # compiles the kernels
 
     def fresh(self) -> Path:
         return self.folder / f"out{next(self._names)}"
@@ -125,26 +134,62 @@ class Benchmark:
             trainer = published_trainer(data, 1, settings, Plan("benchmark", np.full(members, 1e-4), validate=False), 1)
             return median_seconds(lambda: float(trainer.epoch(0).sum()), 15) / members
 
-    def targets(self) -> None:
+    def timer(self) -> Callable[[str, Size, tuple[float, float]], None]:
+        """Starts a table, and gives what prints a row of it."""
         row = table_printer("Work", "Size", "Seconds", "u per genotype", "Peak GiB")
-        for work, size, (seconds, memory) in (
-            ("`knockoffs`", LARGE, self.command(f"hidemk knockoffs --bfile {self.cohort(LARGE)} --out {self.fresh()}")),
-            ("One epoch of one network, in an ensemble of ten", SMALL, (self.epoch_seconds(), 0)),
-            ("`run`", SMALL, self.default_run(SMALL)[1]),
-            (
-                "`run --config paper`",
-                SMALL,
-                self.command(f"hidemk run {self.inputs(SMALL)} --config paper --out {self.fresh()}"),
-            ),
-            ("`run`", LARGE, self.default_run(LARGE)[1]),
-        ):
-            row(
-                work,
-                f"{size[0]:,} x {size[1]:,}",
-                f"{seconds:.3g}",
-                f"{seconds / self.unit / np.prod(size):.3g}",
-                f"{memory:.1f}" if memory else "",
-            )
+
+        def show(work: str, size: Size, spent: tuple[float, float]) -> None:
+            units, memory = spent[0] / self.unit / np.prod(size), f"{spent[1]:.1f}" * bool(spent[1])
+            row(work, f"{size[0]:,} x {size[1]:,}", f"{spent[0]:.4g}", f"{units:.3g}", memory)
+
+        return show
+
+    def written(self, line: str) -> tuple[float, float]:
+        """As `command`, for one whose result is not needed."""
+        spent = self.command(f"hidemk {line} --out {(out := self.fresh())}")
+        shutil.rmtree(out)
+        return spent
+
+    def cohorts(self) -> None:
+        show, cross = self.timer(), write_cross(self.fresh(), *CROSS, self.seed)
+        one, six = (self.written(f"knockoffs --bfile {self.cohort(LARGE)} --draws {draws}") for draws in (1, 6))
+        show("`knockoffs --draws 1`", LARGE, one)
+        show("Each further draw", LARGE, ((six[0] - one[0]) / 5, 0))
+        show("`knockoffs --draws 1`, a haploid cross", CROSS, self.written(f"knockoffs --bfile {cross} --draws 1"))
+        for size in (LARGE, SMALL):
+            show("`run`", size, self.default_run(size)[1])
+        run = f"hidemk run {self.inputs(SMALL)} --genes {self.cohort(SMALL)}.gtf --out"
+        show("Two of those at once", SMALL, self.command(f"{run} {self.fresh()} & {run} {self.fresh()} && wait $!"))
+
+    def genomes(self) -> None:
+        show = self.timer()
+        prefix = write_genome(self.fresh(), *(size := (10_000, 15_000)), 300, 0.5, self.seed)
+        show("`run`, 300 causal variants", size, self.written(f"run --bfile {prefix} --pheno {prefix}.pheno"))
+        if shutil.which("bolt"):
+            arguments = prefix, Path(f"{prefix}.pheno"), "Y", self.fresh(), thread_count(0)
+            show("BOLT-LMM alone", size, (median_seconds(lambda: bolt_seconds(*arguments), 1), 0))
+        prefix = write_genome(self.fresh(), *(size := (20_000, 60_000)), 4000, 0.8, self.seed)
+        self.command(f"hidemk knockoffs --bfile {prefix} --draws 1 --out {(copies := self.fresh())}")
+        show("`train`, one draw, 4,000 causal variants", size, self.written(f"train {copies} --pheno {prefix}.pheno"))
+
+    def traits(self) -> None:
+        show = self.timer()
+        self.command(f"hidemk knockoffs --bfile {self.cohort(LARGE)} --draws 1 --out {(copies := self.fresh())}")
+        for name, traits in (("one trait", 1), ("ten traits", 10)):
+            line = f"train {copies} {self.inputs(LARGE, genotypes=False, traits=traits)}"
+            show(f"`train`, one draw, {name}", LARGE, self.written(line))
+
+    def presets(self) -> None:
+        show = self.timer()
+        show("One epoch of one network, in an ensemble of ten", SMALL, (self.epoch_seconds(), 0))
+        show("`run --config paper`", SMALL, self.written(f"run {self.inputs(SMALL)} --config paper"))
+
+    def biobank(self) -> None:
+        prefix = write_genome(self.fresh(), *(size := (50_000, 200_000)), 5000, 0.5, self.seed)
+        self.timer()("`run`, 5,000 causal variants", size, self.written(f"run --bfile {prefix} --pheno {prefix}.pheno"))
+
+    def tables(self) -> None:
+        row = table_printer("Work", "Size", "Seconds", "Peak GiB")
         rng, rows = np.random.default_rng(self.seed), np.arange(1_000_000)
         scores = {
             f"T{copy}": (rng.exponential(size=len(rows)) + 9 * (copy == 0) * (rows % 500 == 0)).round(4)
@@ -159,20 +204,7 @@ class Benchmark:
         )
         for flag in ("", " --all"):
             seconds, memory = self.command(f"hidemk select {table}{flag} | hidemk annotate - --genes {genes}")
-            row(f"`select{flag}` piped to `annotate`", "1,000,000 rows", f"{seconds:.3g}", "", f"{memory:.1f}")
-
-    def scale(self) -> None:
-        row = table_printer("`run` at", "Seconds", "Times the first", "Peak GiB")
-        for size in (LARGE, (LARGE[0], 10 * LARGE[1]), (10 * LARGE[0], LARGE[1])):
-            out, (seconds, memory) = self.default_run(size)
-            row(
-                f"{size[0]:,} x {size[1]:,}",
-                f"{seconds:.0f}",
-                f"{seconds / self.default_run(LARGE)[1][0]:.1f}",
-                f"{memory:.1f}",
-            )
-            if size != LARGE:
-                shutil.rmtree(out)
+            row(f"`select{flag}` piped to `annotate`", "1,000,000 rows", f"{seconds:.3g}", f"{memory:.1f}")
 
     def _lines(self, size: Size) -> dict[str, str]:
         prefix, (done, _), trait = self.cohort(size), self.default_run(size), self.inputs(size, genotypes=False)
@@ -283,7 +315,7 @@ class Benchmark:
         row("The hierarchy, forward and backward", f"{rate / 1e9:.0f} GFLOP/s", f"{rate / flops:.0%} of arithmetic")
         rate = np.prod(LARGE) * 6 / 4 / median_seconds(lambda: columns.scan(vector))
         row("A pass over the knockoffs", f"{rate / 1e9:.1f} GB/s", f"{rate / bandwidth:.0%} of bandwidth")
-        rate = 4 * predictors.size / median_seconds(lambda: genotype_model._evaluate(*arguments, spread), 99)
+        rate = 4 * predictors.size / median_seconds(lambda: genotype_model._evaluate(*arguments, spread, 1.0), 99)
         row(
             "The genotype model's gradient, one thread",
             f"{rate / 1e9:.0f} GFLOP/s",
@@ -298,7 +330,7 @@ class Benchmark:
 
 
 def main() -> None:
-    sections = ("targets", "commands", "functions", "kernels", "scale")
+    sections = ("cohorts", "genomes", "traits", "presets", "tables", "commands", "functions", "kernels", "biobank")
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("sections", nargs="*", help=f"among {', '.join(sections)}")
     parser.add_argument("--seed", type=int, default=1, help="of the cohorts")

@@ -28,7 +28,7 @@ Outcome = dict[str, float]
 
 
 def cpu_seconds(*command: object) -> float:
-    """On one thread, so that no program is charged for threads that wait."""
+    """Libraries get one thread unless the command says otherwise, so that no program is charged for idle ones."""
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
     single = os.environ | dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
     done = subprocess.run([*map(str, command)], capture_output=True, text=True, env=single)

@@ -43,7 +43,7 @@ def unchecked_advice(unchecked: list[str]) -> str:
 def find_structure(
     staged: Staged, autosomal: pl.DataFrame, fid: np.ndarray | None, settings: KnockoffSettings, threads: int
 ) -> Structure:
-    """`autosomal` are the rows of the panel to use. The user's seed has no part in this, or results would vary with it."""
+    """`autosomal` are the rows of the panel to use. The seed has no part in this, which keeps results steady."""
     wanted, search = ancestry.component_count(settings.pcs), settings.families != "none"
     if wanted == 0 and not search:
         none = np.empty((staged.samples, 0))

@@ -87,7 +87,7 @@ class _Models:
     """A block's neighbours and models. The true coefficients are the same in every draw, so the first one fits them."""
 
     def __init__(self, block: Block, beside: list[Block], samples: Samples, settings: KnockoffSettings) -> None:
-        self.block, self.samples, self.copies, self.fitted = block, samples, settings.copies, dict[int, Any]()
+        self.block, self.samples, self.copies, self.fitted = block, samples, settings.copies, dict[Any, Any]()
         self.sampler, size, parts = SAMPLERS[settings.generator], len(block.originals), (block, *beside)
         window = np.concatenate([self.sampler.calls(part.originals) for part in parts])
         groups = np.concatenate([part.groups for part in parts])

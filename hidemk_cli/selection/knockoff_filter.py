@@ -84,7 +84,7 @@ class FdpCurve:
         w, losses = statistics.w, np.sort(statistics.tau[(statistics.kappa > 0) & (statistics.tau > 0)])
         thresholds = np.union1d(w[w > 0], losses)
         reaching = len(losses) - np.searchsorted(losses, thresholds)
-        return cls(w, thresholds, 1.0 + reaching, statistics.draws * statistics.copies)
+        return cls(w, thresholds, np.add(reaching, 1, dtype=np.float64), statistics.draws * statistics.copies)
 
     def passing(self, threshold: float) -> Mask:
         return (self.strength > 0) & (self.strength >= threshold)

@@ -40,7 +40,7 @@ class Estimates:
         """For one of a step's `tasks`, as sbatch takes them."""
         samples, knockoffs, train, traits = self.samples, self.knockoffs, self.train, len(self.chain.traits)
         rate = _SECONDS[step] * (knockoffs.copies + 1) / 6
-        memory = generate.BASE_MEMORY + 1000 * self.variants
+        memory: float = generate.BASE_MEMORY + 1000 * self.variants
         memory += cpus * generate.memory_per_thread(samples, knockoffs, self.variants)
         if step == "prepare":
             memory += 12_000 * samples

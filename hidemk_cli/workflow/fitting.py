@@ -115,7 +115,7 @@ def _describe(
     summary: dict[str, Any] = {"variants_dropped": int((~draws[0].usable).sum())}
     if summary["variants_dropped"]:
         log.info("trait %s: %d variants are too rare in its samples, and score 0", response.name, *summary.values())
-    summary["inflation"] = round(float(np.mean([draw.stored.get("inflation", 0) for draw in draws])), 3)
+    summary["inflation"] = round(sum(float(draw.stored.get("inflation", 0)) for draw in draws) / len(draws), 3)
     if summary["inflation"]:
         message = "trait %s: follows an ancestry that the markers measure poorly; allowing for that costs power"
         log.info(message, response.name)

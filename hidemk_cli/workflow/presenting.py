@@ -84,7 +84,7 @@ def _pictures(
         stem = figure if locus is None else safe_names([f"locus-{locus}"])[0]
         yield stem, figures.picture(findings, figure, format, DPI, locus)
         return
-    for name in () if figure else figures.OVERVIEWS:
+    for name in () if figure else figures.overviews(findings):
         try:
             yield name, figures.picture(findings, name, format, DPI)
         except Unavailable as reason:

@@ -182,6 +182,7 @@ def test_plot_writes_the_figures_of_the_report(run, trait, tmp_path):
     assert {path.stem: svg_texts(path.read_bytes()) for path in written} == {
         name.removeprefix("figure-"): svg_texts(content) for name, content in shown.items()
     }
+    assert api.plot(run, pheno_name=trait, out=tmp_path / "curves.svg", figure="curves")
     last = Results([run]).findings(trait).discoveries.row(-1, named=True)
     for wanted in (last["LOCUS"], last["GROUP"], last["ID"]):
         (alone,) = api.plot(run, pheno_name=trait, out=tmp_path / "one.svg", locus=wanted)

@@ -105,7 +105,7 @@ def _unresolved(
     A variant counts if it is significant given the leads and the loci before it. It counts too if it is significant
     alone, and those on its chromosome are neither linked to it nor explain half of its z.
     """
-    loci, scores = [], []
+    loci, scores = list[list[int]](), []
     hopeful = (np.abs(alone) > GENOME_WIDE_Z) | (np.abs(left) > GENOME_WIDE_Z * np.sqrt(1 - COLLINEAR_R2) * 2)
     for chromosome in np.unique(originals.chromosomes[hopeful & ~claims.members]):
         here = originals.chromosomes == chromosome

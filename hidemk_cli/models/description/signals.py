@@ -26,7 +26,7 @@ def credible_sets(
     labels, numbers = signal_labels(*samples, groups), np.zeros(len(groups), np.int8)
     order = np.lexsort((-pip, labels, groups))
     for members in np.split(order, np.cumsum(np.bincount(groups))[:-1]):
-        found = []
+        found: list[np.ndarray] = []
         for rows in np.split(members, np.flatnonzero(np.diff(labels[members])) + 1):
             chances = np.cumsum(pip[rows])
             if len(rows) and chances[-1] > (COVERAGE if found else 0):
@@ -69,7 +69,7 @@ def _relabelled(rows: np.ndarray, bounds: np.ndarray, counts: np.ndarray) -> np.
             most, best_place, best_label = -1, 0, 0
             for place, label in np.ndindex(size, size):
                 if distinct[place] >= 0 and not taken[label] and counts[distinct[place], label] > most:
-                    most, best_place, best_label = counts[distinct[place], label], place, label
+                    most, best_place, best_label = int(counts[distinct[place], label]), place, label
             after[distinct[best_place], best_label] += 1
             distinct[best_place], taken[best_label] = -1, True
     return after

@@ -21,11 +21,13 @@ def association(findings: Findings) -> Drawing:
     figure, ((genome, quantiles),) = canvas.grid([1.9], (3.2, 1), between=0.55)
     marked = {"Lead of a discovery": (pl.col("LEAD"), FOUND), "Unresolved locus": (pl.col("UNRESOLVED"), BLUE)}
     for shade, colour in enumerate((DARK, GREY)):
-        dots(genome, *variants.filter(pl.col("RANK") % 2 == shade).select("X", "LOG_P").to_numpy().T, colour, 2.6)
+        x, y = variants.filter(pl.col("RANK") % 2 == shade).select("X", "LOG_P").to_numpy().T
+        dots(genome, x, y, colour, 2.6)
     keys = []
     for name, (chosen, colour) in marked.items():
         if len(leads := variants.filter(chosen)):
-            dots(genome, *leads.select("X", "LOG_P").to_numpy().T, colour, 4.5, mew=0.4, mec="white", zorder=4)
+            x, y = leads.select("X", "LOG_P").to_numpy().T
+            dots(genome, x, y, colour, 4.5, mew=0.4, mec="white", zorder=4)
             keys.append(key(name, colour))
     line = -np.log10(GENOME_WIDE_P)
     keys.append(genome.axhline(line, color=INK, linewidth=0.7, linestyle=TARGET_DASHES, label="P = 5e-8"))

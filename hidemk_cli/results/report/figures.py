@@ -25,6 +25,11 @@ class Picture:
     caption: str
 
 
+def overviews(findings: Findings) -> list[str]:
+    """Those worth showing unasked."""
+    return [name for name in OVERVIEWS if findings.kept_networks or name not in ("curves", "agreement")]
+
+
 def picture(findings: Findings, name: str, format: str, dpi: int, locus: str | None = None) -> Picture:
     """One of OVERVIEWS, or `locus`. Raises Unavailable if the findings cannot give it."""
     with styled():

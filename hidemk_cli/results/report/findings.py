@@ -138,13 +138,17 @@ class Findings:
 
     @cached_property
     def networks(self) -> dict[int, dict[str, np.ndarray]]:
-        """By layer, the stored arrays of the first draw in which a network scored, where there is one."""
+        """By layer, where it has a network: the stored arrays of the first draw that kept one, or else tried one."""
         found = {}
         for layer, fit in enumerate(self.fits):
-            for stored in (draw.stored for draw in reversed(fit.draws(fit.trait_index(self.trait)))):
-                if "chosen" in stored or ("curves" in stored and kept_members(stored).any()):
-                    found[layer] = stored
+            if tried := [draw.stored for draw in fit.draws(fit.trait_index(self.trait)) if "curves" in draw.stored]:
+                found[layer] = max(tried, key=lambda stored: kept_members(stored).any())
         return found
+
+    @property
+    def kept_networks(self) -> list[int]:
+        """The layers in which one scored."""
+        return [layer for layer, stored in self.networks.items() if kept_members(stored).any()]
 
     @cached_property
     def diagnoses(self) -> dict[int, Diagnosis]:

@@ -141,7 +141,7 @@ def _model(findings: Findings, fit: Fit) -> str:
     )
     if crowds := _trait(findings, fit).get("crowds"):
         text += f" In {counted(crowds, 'place')} where effects crowded together, the groups were tested as one."
-    if findings.fits.index(fit) not in findings.networks:
+    if findings.fits.index(fit) not in findings.kept_networks:
         return text
     seen = "screened regions" if settings["screen"] else "all regions"
     return (

@@ -69,7 +69,7 @@ def _networks(findings: Findings) -> dict[int, dict[str, np.ndarray]]:
         raise Unavailable("An importance table holds no record of the training; a run's or a fit's folder does.")
     if not findings.networks:
         method = findings.fits[0].manifest["settings"]["method"]
-        raise Unavailable("This fit kept no network." if method == "hidemk" else f"The {method} method has no network.")
+        raise Unavailable("This fit has no network." if method == "hidemk" else f"The {method} method has no network.")
     return findings.networks
 
 

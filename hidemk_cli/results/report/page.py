@@ -31,7 +31,7 @@ def report_page(findings: Findings) -> bytes:
     page = environment.from_string(template).render(
         findings=findings,
         layers=[_layer(findings, layer) for layer in range(len(findings.groups))],
-        pictures={name: _picture(findings, name) for name in figures.OVERVIEWS},
+        pictures={name: _picture(findings, name) for name in figures.overviews(findings)},
         close_ups=_close_ups(findings),
         locus_gap=LOCUS_GAP,
         discoveries=discoveries_table(findings),
