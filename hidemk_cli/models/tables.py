@@ -15,7 +15,7 @@ from hidemk_cli.models.posterior.crowding import Crowds
 
 SMALLEST_P, GENOME_WIDE_P = 1e-300, 5e-8
 ROW = "hidemk_ROW"  # a column that keeps each variant's row in the fit, wherever a selection puts it
-LEAST_SHARE = 0.1
+LEAST_SHARE = 0.03
 MERGED = "+"  # ends the name of a crowd
 
 
@@ -31,12 +31,12 @@ def _steepened(found: Scores, groups: np.ndarray) -> np.ndarray:
     """A posterior mean levels off as an effect grows certain, where the odds on it go on rising. A mean over draws of
     such scores would seldom be as high by chance as a copy's single one, and the pooled filter would be too strict.
 
-    So a group's weak scores are shrunk, down to a tenth. Those that are weaker still keep their proportions.
+    So a group's weak scores are shrunk, by more the weaker they are. The weakest keep their proportions.
     """
     if "saturation" not in found.stored:
         return found.scores
     certainty = np.minimum(group_sums(found.scores, groups) / found.stored["saturation"], 1)
-    return found.scores * (LEAST_SHARE + (1 - LEAST_SHARE) * certainty**2)[groups]
+    return found.scores * (LEAST_SHARE + (1 - LEAST_SHARE) * certainty**3)[groups]
 
 
 def score_table(variants: pl.DataFrame, draws: Sequence[Scores], crowds: Crowds | None) -> pl.DataFrame:
