@@ -10,6 +10,7 @@ from scipy import stats
 
 from hidemk_cli import api
 from hidemk_cli.models.description import follow_up
+from hidemk_cli.models.description.signals import credible_sets
 from tests.support import read, write_calls, write_table
 
 N = 1500
@@ -151,3 +152,14 @@ def test_a_significant_locus_that_no_group_can_claim_is_unresolved(tmp_path):
     listed = rows(tables["discoveries"]) + rows(tables["unresolved"])
     assert {50, 80, 110} <= set(rows(tables["discoveries"])) and set(listed) & {20, 21, 22, 23}
     assert len(tables["unresolved"]) <= 1
+
+
+def test_a_nearly_full_set_is_not_topped_up_with_the_polygenic_background():
+    def members(pip):
+        samples = np.arange(10), np.zeros(10, int), np.ones(10)
+        return np.flatnonzero(credible_sets(samples, pip, pip, np.zeros(len(pip), int), lambda _: 1)).tolist()
+
+    background = np.linspace(0.004, 0.003, 50)
+    assert members(np.append(0.93, background)) == [0]
+    assert members(np.append([0.93, 0.03], background)) == [0, 1]
+    assert len(members(np.append(0.88, background))) > 10

@@ -8,6 +8,8 @@ from hidemk_cli.compiling import kernel
 
 COVERAGE = 0.95
 PURITY = 0.5  # the least |r| with its lead, in any set but a group's first
+# A set that is nearly full is not topped up with faint variants, which are no likelier than any in the genome.
+NEARLY, FAINT = 0.9, 0.01
 MOST_SIGNALS, _ROUNDS = 16, 6
 
 
@@ -24,6 +26,7 @@ def credible_sets(
     holds an effect, as a discovery says it does. A further one needs a signal that is 95% certain in its own right.
     """
     labels, numbers = signal_labels(*samples, groups), np.zeros(len(groups), np.int8)
+    background = min(2 * np.median(pip), FAINT)
     order = np.lexsort((-pip, labels, groups))
     for members in np.split(order, np.cumsum(np.bincount(groups))[:-1]):
         found: list[np.ndarray] = []
@@ -32,6 +35,8 @@ def credible_sets(
             if len(rows) and chances[-1] > (COVERAGE if found else 0):
                 last = np.searchsorted(chances, COVERAGE * min(chances[-1], 1))
                 rows = rows[pip[rows] >= pip[rows[last]] * (1 - 1e-4)]  # perfect proxies go together
+                if pip[clear := rows[pip[rows] > background]].sum() >= NEARLY:
+                    rows = clear
                 if not found or purity(rows) >= PURITY:
                     found.append(rows)
         for number, rows in enumerate(sorted(found, key=lambda rows: -sizes[rows].sum()), 1):
