@@ -21,6 +21,7 @@ Group = TypeVar("Group")
 PRESETS = ("default", "paper", "stabilized")
 # `--draws auto`: the usual number, or enough to make so many samples in all; but fewer as the root of the genotypes.
 FEWEST_DRAWS, USUAL_DRAWS, MOST_DRAWS, DRAWN_SAMPLES, ONE_DRAW_GENOTYPES = 2, 6, 20, 36_000, 12 * 10**9
+MANY_VARIANTS = 5000  # with fewer, few groups lie near the threshold, and half of the most draws will do
 PATH = click.Path(path_type=Path, readable=False)
 POSITIVE = click.IntRange(min=1)
 COUNT = click.IntRange(min=0)
@@ -114,7 +115,7 @@ class KnockoffSettings:
         """A small cohort's discoveries vary most between draws, and its draws cost least."""
         if isinstance(self.draws, int):
             return self.draws
-        wanted = min(max(USUAL_DRAWS, DRAWN_SAMPLES // samples), MOST_DRAWS)
+        wanted = min(max(USUAL_DRAWS, DRAWN_SAMPLES // samples), MOST_DRAWS // (1 + (variants < MANY_VARIANTS)))
         return max(FEWEST_DRAWS, min(wanted, math.isqrt(ONE_DRAW_GENOTYPES // max(samples * variants, 1))))
 
 

@@ -15,7 +15,7 @@ from hidemk_cli.models.posterior.crowding import Crowds
 
 SMALLEST_P, GENOME_WIDE_P = 1e-300, 5e-8
 ROW = "hidemk_ROW"  # a column that keeps each variant's row in the fit, wherever a selection puts it
-LEAST_SHARE = 0.03
+LEAST_SHARE = 0.1
 MERGED = "+"  # ends the name of a crowd
 
 
@@ -36,7 +36,7 @@ def _steepened(found: Scores, groups: np.ndarray) -> np.ndarray:
     if "saturation" not in found.stored:
         return found.scores
     certainty = np.minimum(group_sums(found.scores, groups) / found.stored["saturation"], 1)
-    return found.scores * (LEAST_SHARE + (1 - LEAST_SHARE) * certainty**3)[groups]
+    return found.scores * (LEAST_SHARE + (1 - LEAST_SHARE) * certainty**2)[groups]
 
 
 def score_table(variants: pl.DataFrame, draws: Sequence[Scores], crowds: Crowds | None) -> pl.DataFrame:

@@ -124,7 +124,7 @@ def test_chains_that_disagree_run_longer_and_say_so(knockoffs, monkeypatch, capl
     )
     run = chains.Chain.run
     monkeypatch.setattr(
-        chains.Chain, "run", lambda self, design, count, only: (passes.append(count), run(self, design, count, only))
+        chains.Chain, "run", lambda self, design, count, *rest: (passes.append(count), run(self, design, count, *rest))
     )
     totals = []
     for tolerance in (np.inf, -1):

@@ -23,6 +23,7 @@ from hidemk_cli.runtime import in_parallel, log, random_stream, stop_if_abandone
 SWEEPS, FIRST_PASSES, PASSES_AFTER_SCREEN, MOST_EXTENSIONS = 8, 4, 2, 2
 # Of one chain. Where several are averaged, each makes fewer, as the root of their number.
 KEPT_PASSES, FINE_MAPPING_PASSES, FEWEST_PASSES = 20, 45, 4
+HOT_Z, COOLING = 3.0, 1.6  # the strongest z-score as a chain first sees it, and the factor by which each pass raises it
 RATE_SHAPE = 0.5  # the additive effects of each variance that are expected before the trait is seen
 LD_ERROR = 3.0  # in chi-square, for a change of up to about 10
 DISAGREEMENT = 2.0  # between the chains' scores of a group's slot, beyond a quarter of the score, in z
@@ -64,8 +65,8 @@ class Chain:
     def scores(self, terms: Terms) -> np.ndarray:
         return terms.credit(self.totals[2] / self.visits).sum(axis=0)
 
-    def run(self, design: Design, passes: int, only: np.ndarray | None) -> None:
-        """`only` marks the chunks to visit."""
+    def run(self, design: Design, passes: int, only: np.ndarray | None, heat: float = 1) -> None:
+        """`only` marks the chunks to visit. `heat` multiplies the noise."""
         residual = design.likelihood.score - design.likelihood.times(self.genetic)
         for _ in range(passes):
             self.passes += 1
@@ -73,7 +74,7 @@ class Chain:
                 chunks = range(max(first, 0), min(first + 2, len(design.chunks)))
                 stop_if_abandoned()
                 if only is None or only[chunks].any():
-                    self._visit(design, design.region(chunks), residual)
+                    self._visit(design, design.region(chunks), residual, heat * self.noise)
             if not self.response.binary:
                 deviance = self.response.null.deviance - self.genetic @ (design.likelihood.score + residual)
                 least = 0.02 * self.response.null.deviance
@@ -81,10 +82,10 @@ class Chain:
             self.history.append((self.noise, self.counts.copy()))
             self.genetic_total += self.genetic
 
-    def _visit(self, design: Design, region: Region, residual: np.ndarray) -> None:
+    def _visit(self, design: Design, region: Region, residual: np.ndarray, noise: float) -> None:
         places, stored = design.places(self.effects.terms), cache(design.chunks.stored)
-        inside, units = (places >= region.start) & (places < region.stop), self.noise / region.lengths
-        terms, z = region.local(self.effects.terms[inside]), region.z_scores(residual / self.noise, stored)
+        inside, units = (places >= region.start) & (places < region.stop), noise / region.lengths
+        terms, z = region.local(self.effects.terms[inside]), region.z_scores(residual / noise, stored)
         before = Effects(terms, self.effects.sizes[inside] / units[terms], self.effects.variances[inside])
         share = (region.stop - region.start) / len(design.chunks.order)
         empties = 1 + share * np.bincount(self.effects.variances[~inside], minlength=len(VARIANCES))
@@ -99,7 +100,7 @@ class Chain:
             moved, steps = np.append(terms, after.terms), np.append(-before.sizes, after.sizes)
             change = region.combined(moved, steps * units[moved], stored)
             taken = design.likelihood.times(change)
-            foretold, found = steps @ (z - statistics.z)[moved], change @ taken / self.noise**2
+            foretold, found = steps @ (z - statistics.z)[moved], change @ taken / noise**2
             if abs(found - foretold) < LD_ERROR * (1 + foretold / 10):
                 break
         if design.terms.columns.width == 1:
@@ -136,6 +137,17 @@ def fit_posterior(
         list(in_parallel(lambda chain: chain.run(design, passes, only), chains, min(len(chains), columns.threads)))
         return np.mean([chain.genetic_total / len(chain.history) for chain in chains], axis=0)
 
+    def start(everywhere: bool) -> np.ndarray:
+        """By annealing. Two proxies that took a strong effect between them would seldom give it up to its own term."""
+        peaks = np.maximum.reduceat(np.abs(marginal.z).max(axis=1)[chunks.order], chunks.bounds[:-1])
+        for chain in chains:
+            chain.restart_means(design)
+            heat = peaks.max() / HOT_Z
+            while heat > COOLING**0.5:
+                chain.run(design, 1, (peaks > 2 * heat) | everywhere, heat)
+                heat /= COOLING
+        return advance(FIRST_PASSES)
+
     def approximated(genetic: np.ndarray) -> Design:
         """A binary trait's likelihood is expanded again, about this genetic effect."""
         if not response.binary:
@@ -147,7 +159,7 @@ def fit_posterior(
             terms, chunks, likelihood, lengths * spread / np.where(terms.alone, marginal.spread, 1), homes=design.homes
         )
 
-    genetic, more = advance(FIRST_PASSES), True
+    genetic, more = start(everywhere=False), True
     while more:
         design = approximated(genetic)
         present = np.mean([chain.genetic for chain in chains], axis=0)
@@ -157,7 +169,7 @@ def fit_posterior(
         design.homes = chunks.place[[term.factors[0][0] for term in terms.further]]
         if more:  # the additive effects that stood in for a strong new term would be slow to give way
             chains = [Chain(response, chain.rng) for chain in chains]
-        genetic = advance(FIRST_PASSES if more else PASSES_AFTER_SCREEN)
+        genetic = start(everywhere=True) if more else advance(PASSES_AFTER_SCREEN)
     design = approximated(genetic)
 
     genetic = advance(passes)

@@ -60,7 +60,10 @@ def find_crowds(draws: list[np.ndarray], groups: np.ndarray, chromosomes: np.nda
         inside, near = (
             np.arange(*np.searchsorted(places, places[run[[0, -1]]] + [-by, by + 1])) for by in (FLANK, REACH)
         )
-        leaks[groups[near]] = leaks[groups[near]].clip(min(LEAK * margins[groups[run]].sum(), MOST_LEAK))
+        leak = min(LEAK * margins[groups[run]].sum(), MOST_LEAK)
+        leaks[groups[near]] = leaks[groups[near]].clip(leak)
+        if len(run) < 2 * LEAST_GROUPS and (margins[groups[run]] > leak).sum() < LEAST_GROUPS:
+            continue  # one or two effects, with their echoes
         # With one draw the filter cannot select a single group, so a crowd that is all that stands out is cut in two.
         parts = np.array_split(run, max(len(run) // PART_GROUPS, 1 + (len(run) == len(marks) and len(draws) == 1)))
         firsts = np.array([part[groups[part].argmin()] for part in parts])
