@@ -19,9 +19,9 @@ from hidemk_cli.limits import MAX_CONFIG_BYTES, MAX_COPIES
 Group = TypeVar("Group")
 
 PRESETS = ("default", "paper", "stabilized")
-# `--draws auto`: the usual number, or enough to make so many samples in all; but fewer as the root of the genotypes.
-FEWEST_DRAWS, USUAL_DRAWS, MOST_DRAWS, DRAWN_SAMPLES, ONE_DRAW_GENOTYPES = 2, 6, 20, 36_000, 12 * 10**9
-MANY_VARIANTS = 5000  # with fewer, few groups lie near the threshold, and half of the most draws will do
+# `--draws auto`: the usual number, and more for few samples; but fewer as the root of the genotypes.
+FEWEST_DRAWS, USUAL_DRAWS, MOST_DRAWS, ONE_DRAW_SAMPLES, ONE_DRAW_GENOTYPES = 2, 6, 30, 17_600, 12 * 10**9
+MANY_VARIANTS = 5000  # with fewer, few groups lie near the threshold, and a third of the most draws will do
 PATH = click.Path(path_type=Path, readable=False)
 POSITIVE = click.IntRange(min=1)
 COUNT = click.IntRange(min=0)
@@ -115,7 +115,8 @@ class KnockoffSettings:
         """A small cohort's discoveries vary most between draws, and its draws cost least."""
         if isinstance(self.draws, int):
             return self.draws
-        wanted = min(max(USUAL_DRAWS, DRAWN_SAMPLES // samples), MOST_DRAWS // (1 + (variants < MANY_VARIANTS)))
+        most = MOST_DRAWS if variants >= MANY_VARIANTS else MOST_DRAWS // 3
+        wanted = min(max(USUAL_DRAWS, int((ONE_DRAW_SAMPLES / samples) ** 1.5)), most)
         return max(FEWEST_DRAWS, min(wanted, math.isqrt(ONE_DRAW_GENOTYPES // max(samples * variants, 1))))
 
 

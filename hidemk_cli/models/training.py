@@ -102,7 +102,7 @@ def settings_record(settings: TrainSettings) -> dict[str, object]:
     return asdict(settings) | ({} if settings.families in ("auto", "none") else {"families": "file"})
 
 
-def crowds_of(knockoffs: Knockoffs, draws: list[np.ndarray], settings: TrainSettings) -> Crowds | None:
+def crowds_of(knockoffs: Knockoffs, draws: list[np.ndarray], settings: TrainSettings, binary: bool) -> Crowds | None:
     """From each draw's scores. Groups that the user has chosen are left as they are."""
     if (
         settings.method != "hidemk"
@@ -111,4 +111,4 @@ def crowds_of(knockoffs: Knockoffs, draws: list[np.ndarray], settings: TrainSett
         or knockoffs.plan["grouping"] != "ld"
     ):
         return None
-    return find_crowds(draws, knockoffs.groups, knockoffs.variants["CONTIG"].rle_id().to_numpy())
+    return find_crowds(draws, knockoffs.groups, knockoffs.variants["CONTIG"].rle_id().to_numpy(), binary)

@@ -96,10 +96,10 @@ def importance_tables(
     for first in range(0, len(traits), TRAITS_PER_HALF):
         batch = range(first, min(first + TRAITS_PER_HALF, len(traits)))
         scores = list(crew.run(score, [(draw, trait) for draw in range(knockoffs.draws) for trait in batch]))
-        for draws in (scores[at :: len(batch)] for at in range(len(batch))):
-            yield score_table(
-                knockoffs.variants, draws, crowds_of(knockoffs, [each.scores for each in draws], settings)
-            )
+        for trait in batch:
+            draws = scores[trait - first :: len(batch)]
+            crowds = crowds_of(knockoffs, [each.scores for each in draws], settings, responses[trait].binary)
+            yield score_table(knockoffs.variants, draws, crowds)
 
 
 def judge(

@@ -119,7 +119,7 @@ def _describe(
     if summary["inflation"]:
         message = "trait %s: follows an ancestry that the markers measure poorly; allowing for that costs power"
         log.info(message, response.name)
-    if crowds := training.crowds_of(knockoffs, [draw.scores for draw in draws], settings):
+    if crowds := training.crowds_of(knockoffs, [draw.scores for draw in draws], settings, response.binary):
         workspace.save_arrays(fit.piece_name(trait, "crowds"), asdict(crowds))
         summary["crowds"] = count = len(np.unique(crowds.leader[crowds.leader >= 0]))
         if count:

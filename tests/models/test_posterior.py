@@ -12,6 +12,7 @@ from hidemk_cli.models.baselines.marginal import marginal_tests
 from hidemk_cli.models.columns import Columns
 from hidemk_cli.models.methods import score_trait
 from hidemk_cli.models.posterior import chains, ld
+from hidemk_cli.models.posterior.crowding import find_crowds
 from hidemk_cli.models.posterior.terms import Terms
 from hidemk_cli.models.response import Quadratic, Response
 from hidemk_cli.simulation.calibration import importance_tables, judge, plant_traits
@@ -162,3 +163,12 @@ def test_a_crowd_is_merged_and_scattered_effects_are_not(tmp_path):
     assert next(importance_tables(knockoffs, scattered, train_settings(), ONE_CPU))["GROUP"].equals(
         knockoffs.variants["GROUP"]
     )
+
+
+def test_echoes_of_a_mendelian_effect_or_of_two_strong_ones_are_muted_and_not_merged():
+    groups, chromosomes, scores = np.arange(1000), np.zeros(1000, int), np.zeros((1000, 6))
+    scores[[100, 150, 700, 705, 710], 0] = 18, 1.5, 11, 10, 2.5
+    for binary in (False, True):
+        crowds = find_crowds([scores], groups, chromosomes, binary)
+        assert crowds.muted[[100, 150, 700, 705, 710]].tolist() == [False, binary, False, False, True]
+        assert (crowds.leader < 0).all()

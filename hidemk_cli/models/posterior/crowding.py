@@ -18,6 +18,7 @@ PART_GROUPS = 4  # a long run is tested in parts of at least this many
 CHANCE_CROWDS = 0.2  # in the genome; a longer run is needed where effects are so many that there would be more
 FLANK, REACH = 8, 200  # variants on either side that join a crowd, and that feel it
 LEAK, MOST_LEAK = 0.15, 6.0  # the margin that a null group there can reach: a share of the crowd's, up to a limit
+MENDELIAN = 12.0  # a binary trait's likelihood is approximated too roughly for a larger effect, which then leaks too
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ def standing_out(scores: np.ndarray, groups: np.ndarray) -> np.ndarray:
     return marks
 
 
-def find_crowds(draws: list[np.ndarray], groups: np.ndarray, chromosomes: np.ndarray) -> Crowds:
+def find_crowds(draws: list[np.ndarray], groups: np.ndarray, chromosomes: np.ndarray, binary: bool = False) -> Crowds:
     """`draws` holds each draw's (variants, slots) scores, of which only each group's ranked slots are used."""
     ranks = [np.argsort(group_sums(scores, groups), axis=1, kind="stable")[groups] for scores in draws]
     scores = np.mean([np.take_along_axis(*pair, axis=1) for pair in zip(draws, ranks)], axis=0)
@@ -56,7 +57,7 @@ def find_crowds(draws: list[np.ndarray], groups: np.ndarray, chromosomes: np.nda
 
     margins = _margins(scores, groups)
     leaders, leaks = np.full(len(margins), -1), np.zeros(len(margins))
-    for run in runs:
+    for run in [*runs, *marks[binary & (margins[groups[marks]] > MENDELIAN), None]]:
         inside, near = (
             np.arange(*np.searchsorted(places, places[run[[0, -1]]] + [-by, by + 1])) for by in (FLANK, REACH)
         )
