@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
-from studies import parser, studies, table_printer
+from studies import run_one, studies, table_printer
 
 from hidemk_cli import api
 from hidemk_cli.inputs.calls import MISSING
@@ -77,13 +77,5 @@ def example(arguments: argparse.Namespace) -> None:
                 row(trait, 0, len(members), 0, lead["ID"], lead["PIP"])
 
 
-def main() -> None:
-    checks = {each.__name__: each for each in (calibration, example)}
-    options = parser(__doc__, replicates=20)
-    options.add_argument("check", choices=checks)
-    arguments = options.parse_args()
-    checks[arguments.check](arguments)
-
-
 if __name__ == "__main__":
-    main()
+    run_one(__doc__, calibration, example)

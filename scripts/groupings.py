@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
-from studies import estimate, parser, studies, table_printer
+from studies import estimate, run_one, studies, table_printer
 
 from hidemk_cli import api
 from hidemk_cli.inputs.scores import score_name
@@ -134,13 +134,5 @@ def resequencing(arguments: argparse.Namespace) -> None:
     show(results, "Variant power", "Variant FDR", "Gene power", "Gene FDR")
 
 
-def main() -> None:
-    experiments = {each.__name__: each for each in (layers, burden, draws, resequencing)}
-    options = parser(__doc__, replicates=20)
-    options.add_argument("experiment", choices=experiments)
-    arguments = options.parse_args()
-    experiments[arguments.experiment](arguments)
-
-
 if __name__ == "__main__":
-    main()
+    run_one(__doc__, layers, burden, draws, resequencing)

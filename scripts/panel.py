@@ -58,6 +58,8 @@ LARGE_SCENARIOS: dict[str, tuple[str, dict[str, Any]]] = {
 # Options of `knockoffs`, and of `train`.
 METHODS: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
     "default": ({}, {}),
+    "one-draw": ({"draws": 1}, {}),
+    "lasso-one-draw": ({"draws": 1}, {"method": "lasso"}),
     "no-network": ({}, {"hierarchy": False}),
     "unmerged": ({}, {"merge_crowds": False}),
     "strict": ({"strict": True}, {}),

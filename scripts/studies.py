@@ -78,6 +78,14 @@ def parser(description: str | None, replicates: int) -> argparse.ArgumentParser:
     return made
 
 
+def run_one(description: str | None, *experiments: Callable[[argparse.Namespace], None]) -> None:
+    """The one that the command line names."""
+    options, named = parser(description, replicates=20), {each.__name__: each for each in experiments}
+    options.add_argument("experiment", choices=named)
+    arguments = options.parse_args()
+    named[arguments.experiment](arguments)
+
+
 def estimate(values: Sequence[float]) -> str:
     """A mean, with its standard error."""
     return (

@@ -1,10 +1,12 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
 
 from hidemk_cli.models.columns import Columns
 from hidemk_cli.models.network import layers as networks
-from hidemk_cli.models.network.hierarchy import screen_regions
+from hidemk_cli.models.network.hierarchy import hierarchy_regions
 from hidemk_cli.models.network.layers import ACTIVATE, Network
 from hidemk_cli.models.network.published import best_pairs, stable_choice
 from hidemk_cli.models.network.tiles import PADDING, deal, make_regions
@@ -125,7 +127,8 @@ def test_regions_stay_on_one_chromosome_and_follow_the_evidence(knockoffs):
         scores = np.zeros((300, 6))
         for start in starts:
             scores[leaders[leaders >= start][:3], 2] = 5
-        screened = screen_regions(columns, usable, scores, 30)
+        terms = SimpleNamespace(columns=columns, marginal=SimpleNamespace(usable=usable), credit=lambda x: x[None])
+        screened = hierarchy_regions(SimpleNamespace(terms=terms, sizes=scores), train_settings(kernel_size=30))
         assert len(screened) == max(1, len(starts)) and np.isin(np.flatnonzero(scores[:, 2]), screened).all()
     assert all(len(set(columns.chromosomes[rows[rows != PADDING]])) == 1 for rows in (*every, *screened))
 
