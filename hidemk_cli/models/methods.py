@@ -22,7 +22,6 @@ from hidemk_cli.models.posterior.chains import Posterior, fit_posterior
 from hidemk_cli.models.response import Response
 
 STORED_SIZE = 0.05  # in z
-SATURATION = 5.0  # the z from which the posterior is sure of an effect
 _NETWORK = Lock()
 
 
@@ -61,7 +60,6 @@ def score_trait(
     else:
         posterior = fit_posterior(columns, response, marginal, settings, seed)
         parts, stored = posterior.terms.credit(posterior.sizes), stored | _stored_terms(posterior)
-        stored["saturation"] = np.array(SATURATION)
         if settings.hierarchy and len(regions := hierarchy_regions(posterior, settings)):
             with _network_turn(columns.threads):
                 ensemble = fit_hierarchy(posterior, regions, settings, seed, checkpoints)

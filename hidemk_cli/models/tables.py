@@ -6,7 +6,6 @@ import numpy as np
 import polars as pl
 from scipy.special import ndtr
 
-from hidemk_cli.arrays import group_sums
 from hidemk_cli.inputs.calls import VARIANT_COLUMNS
 from hidemk_cli.inputs.scores import score_name
 from hidemk_cli.models.effects import KINDS, NO_EFFECT, Effect
@@ -15,7 +14,6 @@ from hidemk_cli.models.posterior.crowding import Crowds
 
 SMALLEST_P, GENOME_WIDE_P = 1e-300, 5e-8
 ROW = "hidemk_ROW"  # a column that keeps each variant's row in the fit, wherever a selection puts it
-LEAST_SHARE = 0.1
 MERGED = "+"  # ends the name of a crowd
 
 
@@ -27,18 +25,6 @@ def _p_values(z: np.ndarray) -> pl.Series:
     return _rounded(np.maximum(2 * ndtr(-np.abs(z.astype(np.float64))), SMALLEST_P), 3)
 
 
-def _steepened(found: Scores, groups: np.ndarray) -> np.ndarray:
-    """A posterior mean levels off as an effect grows certain, where the odds on it go on rising. A mean over draws of
-    such scores would seldom be as high by chance as a copy's single one, and the pooled filter would be too strict.
-
-    So a group's weak scores are shrunk, by more the weaker they are. The weakest keep their proportions.
-    """
-    if "saturation" not in found.stored:
-        return found.scores
-    certainty = np.minimum(group_sums(found.scores, groups) / found.stored["saturation"], 1)
-    return found.scores * (LEAST_SHARE + (1 - LEAST_SHARE) * certainty**2)[groups]
-
-
 def score_table(variants: pl.DataFrame, draws: Sequence[Scores], crowds: Crowds | None) -> pl.DataFrame:
     """All that the filter needs: the variants, their groups, and each draw's scores."""
     heard = np.ones((len(variants), 1), bool)
@@ -46,11 +32,10 @@ def score_table(variants: pl.DataFrame, draws: Sequence[Scores], crowds: Crowds 
         merged = pl.col("GROUP").gather(crowds.leader.clip(0)) + MERGED
         variants = variants.with_columns(GROUP=pl.when(pl.Series(crowds.leader >= 0)).then(merged).otherwise("GROUP"))
         heard[crowds.muted] = False
-    groups = variants["GROUP"].rank("dense").to_numpy() - 1
     scores = {
         score_name(copy, draw): _rounded(column, 5)
         for draw, found in enumerate(draws)
-        for copy, column in enumerate(((_steepened(found, groups) if len(draws) > 1 else found.scores) * heard).T)
+        for copy, column in enumerate((found.scores * heard).T)
     }
     return variants.select(*VARIANT_COLUMNS, "GROUP", **scores)
 

@@ -35,8 +35,11 @@ class Statistics:
 
     @property
     def w(self) -> Floats:
-        """Each group's tau where the original wins, and otherwise 0, averaged over the draws."""
-        return _rounded((self.tau * self.wins).mean(axis=0))
+        return self.mean_margin(0)
+
+    def mean_margin(self, column: int) -> Floats:
+        """Each group's tau where this column wins, and otherwise 0, averaged over the draws."""
+        return _rounded((self.tau * (self.kappa == column)).mean(axis=0))
 
     def draw(self, index: int) -> "Statistics":
         return Statistics(self.kappa[index, None], self.tau[index, None], self.copies)
@@ -80,11 +83,19 @@ class FdpCurve:
 
     @classmethod
     def pooled(cls, statistics: Statistics) -> "FdpCurve":
-        """The copies' wins in all draws count the nulls. With one draw this is the knockoff filter."""
-        w, losses = statistics.w, np.sort(statistics.tau[(statistics.kappa > 0) & (statistics.tau > 0)])
-        thresholds = np.union1d(w[w > 0], losses)
-        reaching = len(losses) - np.searchsorted(losses, thresholds)
-        return cls(w, thresholds, np.add(reaching, 1, dtype=np.float64), statistics.draws * statistics.copies)
+        """The copies' wins count the nulls. With one draw this is the knockoff filter.
+
+        A null original that scored alike in every draw would pass as often as a copy does in one. One that scored
+        afresh in each would pass as often as a copy's mean does, which at a low threshold is far more often. The truth
+        lies between, so the larger count is taken.
+        """
+        w, draws = statistics.w, statistics.draws
+        losses = statistics.tau[statistics.kappa > 0]
+        means = np.concatenate([statistics.mean_margin(copy + 1) for copy in range(statistics.copies)])
+        thresholds = np.unique(np.concatenate([values[values > 0] for values in (w, losses, means)]))
+        singly, on_average = (len(values) - np.searchsorted(np.sort(values), thresholds) for values in (losses, means))
+        nulls = np.maximum(singly, draws * on_average, dtype=np.float64) + 1
+        return cls(w, thresholds, nulls, draws * statistics.copies)
 
     def passing(self, threshold: float) -> Mask:
         return (self.strength > 0) & (self.strength >= threshold)

@@ -112,7 +112,8 @@ def _describe(
 
     knockoffs = originals.knockoffs
     draws = [fit.Scores.of(workspace.arrays(fit.model_name(trait, draw))) for draw in range(knockoffs.draws)]
-    summary: dict[str, Any] = {"variants_dropped": int((~draws[0].usable).sum())}
+    usable = np.any([draw.usable for draw in draws], axis=0)
+    summary: dict[str, Any] = {"variants_dropped": int((~usable).sum())}
     if summary["variants_dropped"]:
         log.info("trait %s: %d variants are too rare in its samples, and score 0", response.name, *summary.values())
     summary["inflation"] = round(sum(float(draw.stored.get("inflation", 0)) for draw in draws) / len(draws), 3)
@@ -126,7 +127,7 @@ def _describe(
             log.info("trait %s: effects crowd together in %d places, each tested as one group", response.name, count)
     if not workspace.has(fit.piece_name(trait, "follow-up")):
         table: pl.DataFrame = tables.score_table(knockoffs.variants, draws, crowds)
-        description = describe(originals, response, group_numbers(table["GROUP"]), settings, seed)
+        description = describe(originals, response, group_numbers(table["GROUP"]), usable, settings, seed)
         workspace.save_arrays(fit.piece_name(trait, "description"), asdict(description))
         layers = build_layers([tables.with_sets(table, description).with_row_index(ROW)], ["fit"], ["fit"])
         claims = claims_of(apply_filter(layers, Options((SelectSettings,), None, {})[SelectSettings].fdr))

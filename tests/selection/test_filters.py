@@ -31,16 +31,17 @@ def slow_statistics(scores):
     return kappas, [max(row) - statistics.median(sorted(row)[:-1]) for row in scores.tolist()]
 
 
-def slow_w(layer):
+def slow_w(layer, column=0):
     pairs = zip(layer.kappa.T.tolist(), layer.tau.T.tolist())
-    return [sum(Fraction(tau) for kappa, tau in zip(*pair) if kappa == 0) / layer.draws for pair in pairs]
+    return [sum(Fraction(tau) for kappa, tau in zip(*pair) if kappa == column) / layer.draws for pair in pairs]
 
 
 def slow_estimate(layer, cut, discoveries):
     losses = sum(
         kappa > 0 and tau >= cut for kappa, tau in zip(layer.kappa.ravel().tolist(), layer.tau.ravel().tolist())
     )
-    return Fraction(1 + losses, layer.draws * layer.copies * max(1, discoveries))
+    means = sum(w >= cut for copy in range(layer.copies) for w in slow_w(layer, copy + 1))
+    return Fraction(1 + max(losses, layer.draws * means), layer.draws * layer.copies * max(1, discoveries))
 
 
 def slow_winners(layer, cut):
@@ -54,11 +55,11 @@ def cuts(layer):
 def exhaustive_search(layers, groups, targets):
     """The largest selection among all the threshold combinations that meet every target."""
     feasible = [set()]
-    offers = [[(cut, slow_winners(layer, cut)) for cut in cuts(layer)] for layer in layers]
-    for thresholds, winners in (zip(*offer) for offer in itertools.product(*offers)):
+    offers = [[(slow_estimate(layer, cut, 1), slow_winners(layer, cut)) for cut in cuts(layer)] for layer in layers]
+    for nulls, winners in (zip(*offer) for offer in itertools.product(*offers)):
         chosen = {row for row, own in enumerate(zip(*groups)) if all(map(set.__contains__, winners, own))}
         counts = [len({group[row] for row in chosen}) for group in groups]
-        if all(estimate <= target for estimate, target in zip(map(slow_estimate, layers, thresholds, counts), targets)):
+        if all(each / max(1, count) <= target for each, count, target in zip(nulls, counts, targets)):
             feasible.append(chosen)
     largest = max(feasible, key=len)
     assert all(chosen <= largest for chosen in feasible)
@@ -112,6 +113,18 @@ def test_with_exact_copies_the_pooled_filter_holds_its_target(causal, correlatio
     proportions, true = np.transpose(outcomes)
     assert proportions.mean() < 0.1 + 2.5 * proportions.std() / 500**0.5
     assert correlation or true.mean() >= 0.75 * causal  # a lone signal too
+
+
+@pytest.mark.parametrize("target", [0.1, 0.2, 0.3, 0.5])
+@pytest.mark.parametrize("copies", [5, 20])
+@pytest.mark.parametrize("steepness", [1, 8])
+def test_the_pooled_filter_holds_a_loose_target_and_with_heavy_tailed_scores(steepness, copies, target):
+    rng, effects, proportions = np.random.default_rng(copies), 6.0 * (np.arange(100) < 5), []
+    for _ in range(100):
+        scores = gaussian_scores(rng, effects, 0.8, 12, copies) * rng.lognormal(0, 0.2, (12, 100, copies + 1))
+        found = meets(q_values(knockoff_statistics(scores**steepness)), target)
+        proportions.append(found[5:].sum() / max(1, found.sum()))
+    assert np.mean(proportions) < target + 2.5 * np.std(proportions) / 10
 
 
 def random_groups(rng, layers, nested):

@@ -89,13 +89,15 @@ def test_variants_made_rare_by_missing_traits_score_nothing(fit, trait):
     assert 5 < len(dropped) < 295 and not dropped.select(r"^T\d$").to_numpy().any()
 
 
-def test_one_variant_says_that_there_are_too_few_groups(tmp_path):
+def test_one_variant_is_too_few_for_one_draw_but_not_for_several(tmp_path):
     calls = np.random.default_rng(0).binomial(2, 0.3, (1, 300))
     pheno = write_table(
         tmp_path / "pheno", [f"s{i}" for i in range(300)], Y=calls[0] + np.random.default_rng(1).normal(size=300)
     )
-    outcome = hidemk("run", "--bfile", write_calls(tmp_path / "c", calls), "--pheno", pheno, "--out", tmp_path / "r")
-    assert "too few groups" in outcome.err and read(tmp_path / "r/discoveries.tsv").is_empty()
+    command = ["run", "--bfile", write_calls(tmp_path / "c", calls), "--pheno", pheno, "--no-report", "--out"]
+    assert "too few groups" in hidemk(*command, tmp_path / "r", "--draws", 1).err
+    hidemk(*command, tmp_path / "pooled")
+    assert [len(read(tmp_path / name / "discoveries.tsv")) for name in ("r", "pooled")] == [0, 1]
 
 
 def test_duplicated_samples_make_no_false_discoveries(tmp_path):

@@ -41,7 +41,7 @@ def marginal_tests(columns: Columns, response: Response, tested: np.ndarray | No
         linear, square = columns.scan(np.stack([response.used, null.residual, described.residual]))[:, [0, 0, 1, 2]]
     variance = square[1] - linear[1].astype(np.float64) ** 2 / null.weights.sum()
     usable = np.ones(len(columns), bool) if tested is None else tested.copy()
-    if response.count < columns.knockoffs.sample_count:
+    if response.count < columns.knockoffs.sample_count and (tested is None or columns.width > 1):
         # The original's own count would tell it from its copies.
         pooled, settings = linear[0].mean(axis=1), columns.knockoffs.settings
         least = max(settings["mac"], 2 * settings["maf"] * response.count, 0.1)

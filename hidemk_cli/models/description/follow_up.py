@@ -28,17 +28,21 @@ def follow_up(originals: Columns, response: Response, description: Description, 
     if response.binary:  # of the liability, in which the logistic noise has this variance
         total = response.given(genetic).null.predictor[response.used].var() + np.pi**2 / 3
     else:
-        total = (response.values - described.offset)[response.used].var() * response.unit**2
+        total = (response.values - described.offset)[response.used].var()
     variances = [_counts(originals, leads[[at]])[0, response.used].var() for at in range(len(leads))]
     strongest = leads[np.argsort(-np.abs(np.nan_to_num(joint[2])), kind="stable")]
     pairs, pair_effects = _pairs(originals, described.given(genetic), strongest, description, claims)
     if len(claims.signals) > len(leads):
         genetic = joint_effects(originals, described, claims.signals)[1]
     given = response.given(genetic)
-    left = association(originals, given, marginal_tests(originals, given)).z if len(leads) else description.z
+    left = (
+        association(originals, given, marginal_tests(originals, given, ~np.isnan(description.z))).z
+        if len(leads)
+        else description.z
+    )
     return FollowUp(
         leads,
-        np.vstack([joint, joint[0] ** 2 * variances / total]),
+        np.vstack([joint, (joint[0] / response.unit) ** 2 * variances / total]),
         pairs,
         pair_effects,
         *_unresolved(originals, np.nan_to_num(description.z), np.nan_to_num(left), claims),

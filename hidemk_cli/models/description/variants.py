@@ -18,10 +18,10 @@ LIKELY = 0.5
 
 
 def describe(
-    originals: Columns, response: Response, groups: np.ndarray, settings: TrainSettings, seed: int
+    originals: Columns, response: Response, groups: np.ndarray, usable: np.ndarray, settings: TrainSettings, seed: int
 ) -> Description:
-    """`groups` are those that are tested, with any crowds merged."""
-    marginal, count = marginal_tests(originals, response), len(originals)
+    """`groups` are those that are tested, with any crowds merged. `usable` marks the variants that any draw scored."""
+    marginal, count = marginal_tests(originals, response, usable), len(originals)
     kind, pip, signal = modes(originals, response, marginal), np.zeros(count), np.zeros(count, np.int8)
     partner, pairs = np.full(count, -1), np.empty((0, 2), np.int64)
     if np.isfinite(marginal.information).any():

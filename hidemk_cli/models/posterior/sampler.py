@@ -6,6 +6,7 @@ and size of effect has a gamma prior, which is integrated out, so the effects el
 """
 
 from collections.abc import Callable
+from itertools import starmap
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,10 @@ from hidemk_cli.simd import LANES, exp_of_negative, lane_sum, load, maximum, spl
 
 VARIANCES = np.array([2.0, 8, 32, 128, 512, 4096])  # of an effect as a z-score; the least are the polygenic background
 NEVER = -1e4
+
+
+# Kernels give plain tuples: numba runs Python code to build a named one, and crashes if a signal arrives just then.
+Arrays = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 class Statistics(NamedTuple):
@@ -59,10 +64,10 @@ def sample_effects(
     rows, filled = np.concatenate([region.rows, np.empty((16, len(region.z)), np.float32)]), len(region.rows)
     log_weights, cursor, samples = region.log_weights.copy(), np.array([-1, 0]), list[Effects]()
     while len(samples) < sweeps:
-        term, effects, done = _sweeps(
+        term, present, done = _sweeps(
             region, effects, prior, log_weights, rows, row_of, cursor, totals, rng, sweeps - len(samples)
         )
-        samples += done
+        effects, samples = Effects(*present), [*samples, *starmap(Effects, done)]
         if term >= 0:
             if filled == len(rows):
                 rows = np.concatenate([rows, np.empty_like(rows)])
@@ -82,20 +87,20 @@ def _sweeps(
     totals: np.ndarray,
     rng: np.random.Generator,
     count: int,
-) -> tuple[int, Effects, list[Effects]]:
+) -> tuple[int, Arrays, list[Arrays]]:
     """Stops early with a term whose exact row it needs, and can then be called again. `cursor` has the effect in hand,
     or -1 between sweeps, and whether it has been redrawn but not yet put back. Gives the finished sweeps too."""
-    done = [effects][:0]
+    done = [effects[:]][:0]
     while len(done) < count:
         if cursor[0] < 0:
             effects, cursor[0] = _with_empties(effects.terms, effects.sizes, effects.variances, prior.empties, rng), 0
         term = _sweep(region, effects, prior, log_weights, rows, row_of, cursor, totals, rng)
         if term >= 0:
-            return term, effects, done
+            return term, effects[:], done
         kept = effects.terms >= 0
         effects, cursor[0] = Effects(effects.terms[kept], effects.sizes[kept], effects.variances[kept]), -1
-        done.append(effects)
-    return -1, effects, done
+        done.append(effects[:])
+    return -1, effects[:], done
 
 
 @kernel
