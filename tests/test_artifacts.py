@@ -47,7 +47,7 @@ def flip_last_byte(path):
 def test_damage_is_refused_by_name(moved, name, damage):
     damage(moved / "run/knockoffs" / name)
     with pytest.raises(ArtifactError, match=name):
-        api.train(moved / "run/knockoffs", pheno=moved / "trait.tsv", method="marginal", out=moved / "fit")
+        api.train(moved / "run/knockoffs", pheno=moved / "trait.tsv", method="marginal", threads=1, out=moved / "fit")
     assert not (moved / "fit").exists()
 
 

@@ -87,7 +87,7 @@ class FdpCurve:
 
         A null original that scored alike in every draw would pass as often as a copy does in one. One that scored
         afresh in each would pass as often as a copy's mean does, which at a low threshold is far more often. The truth
-        lies between, so the larger count is taken.
+        is a mixture, so the larger count is taken.
         """
         w, draws = statistics.w, statistics.draws
         losses = statistics.tau[statistics.kappa > 0]

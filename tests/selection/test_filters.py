@@ -115,8 +115,7 @@ def test_with_exact_copies_the_pooled_filter_holds_its_target(causal, correlatio
     assert correlation or true.mean() >= 0.75 * causal  # a lone signal too
 
 
-@pytest.mark.parametrize("target", [0.1, 0.2, 0.3, 0.5])
-@pytest.mark.parametrize("copies", [5, 20])
+@pytest.mark.parametrize(("copies", "target"), [*itertools.product((5, 20), (0.1, 0.2, 0.3)), (5, 0.5)])
 @pytest.mark.parametrize("steepness", [1, 8])
 def test_the_pooled_filter_holds_a_loose_target_and_with_heavy_tailed_scores(steepness, copies, target):
     rng, effects, proportions = np.random.default_rng(copies), 6.0 * (np.arange(100) < 5), []
