@@ -48,7 +48,7 @@ def read_importance(path: Path) -> pl.DataFrame:
             {name: name.upper() for name in table.frame.columns if name.upper() in {*scores} - {*table.frame.columns}}
         ),
     )
-    table = _renamed(table, ["ID", "REF", "ALT", "GROUP", "DRAW"])
+    table = _renamed(table, ["ID", "REF", "ALT", "GROUP", "DRAW", "PIP", "SIGNAL"])
     present = table.frame.columns
     if lacking := [name for name in scores if name not in present]:
         raise InputError(f"{table.source}: no column {lacking[0]}; scores are T0 for the original, then T1, T2, ...")
@@ -59,6 +59,9 @@ def read_importance(path: Path) -> pl.DataFrame:
         values = table.numbers(name)
         table.refuse(~np.isfinite(values), name, "is not a finite score")
         frame = frame.with_columns(pl.Series(name, values))
+    for name in {"PIP", "SIGNAL"} & {*present}:
+        table.numbers(name)  # they stay text, to be printed as they came
+        frame = frame.with_columns(pl.col(name).str.replace(",", ".", literal=True))
     if "DRAW" in present:
         frame = frame.with_columns(table.integers("DRAW"))
     if "GROUP" in present:

@@ -19,7 +19,7 @@ def credible_sets(layer: Layer) -> pl.DataFrame | None:
         pl.col("ID").str.replace_all(",", "%2C"),
         "POS",
         pl.col("PIP").cast(pl.Float64, strict=False),
-        pl.col("SIGNAL").cast(pl.Int64, strict=False),
+        pl.col("SIGNAL").cast(pl.Float64, strict=False).fill_nan(None),
         NUMBER=pl.Series(layer.groups),
         ROW=pl.int_range(pl.len()),
     )

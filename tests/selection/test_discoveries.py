@@ -152,6 +152,13 @@ def test_credible_sets_lead_their_groups_and_have_rows_of_their_own():
         select_groups([table.drop("PIP")]).table(sets=True)
 
 
+def test_sets_survive_a_spreadsheet_with_decimal_commas_and_other_case(tmp_path):
+    (path := tmp_path / "t.csv").write_text(
+        "chrom;pos;id;group;t0;t1;pip;signal\n1;5;a;g;9;1;0,3;1,0\n1;6;b;g;1;1;0,7;1\n"
+    )
+    assert select_groups([read_importance(path)]).table(everything=True)["CS"].to_list() == ["b,a"]
+
+
 def test_one_draw_is_the_plain_filter():
     assert select_groups([importance([5, 5], DRAW=3)]).table().equals(select_groups([importance([5, 5])]).table())
 
