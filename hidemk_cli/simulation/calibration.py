@@ -96,9 +96,9 @@ def importance_tables(
     for first in range(0, len(traits), TRAITS_PER_HALF):
         batch = range(first, min(first + TRAITS_PER_HALF, len(traits)))
         scores = list(crew.run(score, [(draw, trait) for draw in range(knockoffs.draws) for trait in batch]))
-        for trait in batch:
-            draws = scores[trait - first :: len(batch)]
-            crowds = crowds_of(knockoffs, [each.scores for each in draws], settings, responses[trait].binary)
+        for number in batch:
+            draws = scores[number - first :: len(batch)]
+            crowds = crowds_of(knockoffs, [each.scores for each in draws], settings, responses[number].binary)
             yield score_table(knockoffs.variants, draws, crowds)
 
 
