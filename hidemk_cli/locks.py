@@ -15,7 +15,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from threading import Event, Thread
 
-PATTERN = ".lock-*"
 BEAT_SECONDS, SILENT_SECONDS = 5.0, 90.0
 _TRIES = 5  # two that start together may both step back
 

@@ -29,7 +29,7 @@ def test_a_holder_that_falls_silent_loses_the_folder_and_writes_no_more(tmp_path
     kind = Kind("test", ("piece",))
     monkeypatch.setattr(locks, "BEAT_SECONDS", 1000)
     with Workspace(tmp_path, kind, {}, force=False) as paused:
-        os.utime(next(tmp_path.glob(locks.PATTERN)), (0, time.time() - 2 * locks.SILENT_SECONDS))
+        os.utime(next(tmp_path.glob(".lock-*")), (0, time.time() - 2 * locks.SILENT_SECONDS))
         with Workspace(tmp_path, kind, {}, force=False) as later:
             later.save_json("piece", "later")
         with pytest.raises(ArtifactError, match="took it over"):

@@ -71,25 +71,15 @@ def test_a_run_that_cannot_write_says_so_and_resumes_without_redoing_its_work(jo
     assert len(kept) > 8 and all(path.stat().st_mtime_ns == modified for path, modified in kept.items())
 
 
-def test_two_runs_aimed_at_one_folder_cannot_corrupt_it(job, tmp_path):
-    command, _, expected = job
-    first = begun(command, tmp_path / "r")
-    while not (tmp_path / "r/recipe.json").exists():
+@pytest.mark.parametrize(("made", "doing"), [("recipe.json", "writing"), ("fit", "reading")])
+def test_a_folder_that_a_run_is_writing_or_reading_cannot_be_replaced(job, tmp_path, made, doing):
+    (command, _, expected), out = job, tmp_path / "r"
+    rival = [*command, out] if doing == "writing" else ["knockoffs", *command[1:3], "--out", out / "knockoffs"]
+    first = begun(command, out)
+    while not (out / made).exists():
         time.sleep(0.005)
     os.kill(first.process.pid, signal.SIGSTOP)
-    second = attempt(*command, tmp_path / "r", "--seed", 2, "--force")
+    second = attempt(*rival, "--seed", 2, "--force")
     os.kill(first.process.pid, signal.SIGCONT)
-    assert first.wait().code == 0 and "another run is writing" in second.error
-    assert results(tmp_path / "r") == expected
-
-
-def test_copies_that_a_run_is_reading_cannot_be_replaced(job, tmp_path):
-    command, _, expected = job
-    first = begun(command, tmp_path / "r")
-    while not (tmp_path / "r/fit").exists():
-        time.sleep(0.005)
-    os.kill(first.process.pid, signal.SIGSTOP)
-    second = attempt("knockoffs", *command[1:3], "--seed", 2, "--force", "--out", tmp_path / "r/knockoffs")
-    os.kill(first.process.pid, signal.SIGCONT)
-    assert first.wait().code == 0 and "another run is reading" in second.error
-    assert results(tmp_path / "r") == expected
+    assert first.wait().code == 0 and f"another run is {doing}" in second.error
+    assert results(out) == expected
