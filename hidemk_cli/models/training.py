@@ -1,5 +1,6 @@
 """What training needs around the methods: room, checked settings, and threads for its draws and traits."""
 
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -41,7 +42,8 @@ def compute_threads(threads: int) -> Iterator[None]:
     before = torch.get_num_threads()
     torch.set_num_threads(threads)
     try:
-        with threadpool_limits({"libscipy_openblas": 1, "libopenblas": 1}):
+        with threadpool_limits({"libscipy_openblas": 1, "libopenblas": 1}), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Attempting to run cuBLAS")  # in a new thread, which torch then sets up
             yield
     except torch.OutOfMemoryError:
         raise LimitError("the GPU ran out of memory; use --device cpu, or fewer --threads or --members") from None

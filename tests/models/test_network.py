@@ -153,7 +153,7 @@ def test_cuda_trains_as_the_cpu_does(knockoffs, depth):
     losses = []
     for device in ("cpu", "cuda"):
         trainer = Trainer(
-            build(knockoffs, binary=True, depth=depth, dropout=0.1, learning_rate=0.001, device=device),
+            build(knockoffs, binary=True, depth=depth, dropout=0.1, learning_rate=0.001, screen=0, device=device),
             Plan("test", np.zeros(3), validate=True),
             1,
         )
