@@ -14,6 +14,7 @@ knockoffs:
   maf: 0
   mac: 11
   geno: 0.1
+  min_info: 0.8
   pcs: auto
   families: auto
 

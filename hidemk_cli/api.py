@@ -153,6 +153,7 @@ def write(
     format: str = "tsv",
     flank: float = 0,
     fasta: Place | None = None,
+    chr_set: int | None = None,
     force: bool = False,
 ) -> None:
     """Writes a table as the commands do: to stdout, or whole or not at all to `out`."""
@@ -160,7 +161,7 @@ def write(
     from hidemk_cli.writing import result_stream
 
     with result_stream(Path(out) if out else None, force=force) as stream:
-        write_table(table, stream, format=format, flank=flank, fasta=Path(fasta) if fasta else None)
+        write_table(table, stream, format=format, flank=flank, fasta=Path(fasta) if fasta else None, chr_set=chr_set)
 
 
 def report(
@@ -250,7 +251,7 @@ def run(
 
 
 def simulate(*, out: Place, traits: int = 1, force: bool = False, config: Place | None = None, **options: Any) -> Path:
-    """Writes a cohort as OUT.bed, .bim, .fam, .pheno, .covar, .gtf and .causal."""
+    """Writes a cohort as OUT.bed, .bim, .fam, .pheno, .covar, .gtf and .causal; with `imputed`, .bgen too."""
     chosen = Options(SIMULATE_OPTIONS, config, options)
     from hidemk_cli.simulation.study import write_study
 

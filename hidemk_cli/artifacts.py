@@ -272,10 +272,13 @@ class Workspace(Folder):
             raise ArtifactError(f"{foreign}: is in the way, and hidemk did not write it; choose another --out")
         if earlier is None:
             return False
-        changed = ", ".join(_differences(earlier, self.recipe))
+        changed = ", ".join(dict.fromkeys(_differences(earlier, self.recipe)))
         if changed and not self._force and (self.finished or self._shared or any(self.path.glob("shards/*"))):
+            copies = [f"--knockoffs {path.parent}" for path in sorted(self.path.glob(f"knockoffs*/{MANIFEST}"))]
+            reuse = f" (with {' '.join(copies)} in place of the genotypes, it reuses the copies)"
+            reuse *= bool(copies) and earlier.get("knockoffs") == self.recipe.get("knockoffs")
             raise ArtifactError(
-                f"{self.path}: holds a result that differs in {changed}; choose another --out, or add --force"
+                f"{self.path}: holds a result that differs in {changed}; choose another --out{reuse}, or add --force"
             )
         return not changed and self._intact()
 
@@ -356,12 +359,16 @@ class Workspace(Folder):
         self.clear_scratch()
 
 
-def _differences(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> list[str]:
+def _differences(earlier: Mapping[str, Any], later: Mapping[str, Any], inputs: bool = False) -> list[str]:
+    """With the values of settings. Those of inputs are fingerprints, and the outputs follow from the rest."""
     names = []
-    for key in sorted(earlier.keys() | later.keys()):
+    for key in sorted((earlier.keys() | later.keys()) - {"outputs"}):
         old, new = earlier.get(key), later.get(key)
         if isinstance(old, dict) and isinstance(new, dict):
-            names += _differences(old, new)
+            names += _differences(old, new, key == "inputs")
         elif old != new:
-            names.append(key)
-    return names
+            was, now = (",".join(map(str, each)) if isinstance(each, list) else str(each) for each in (old, new))
+            names.append(key if inputs or len(was + now) > 80 else f"{key} ({was} then, {now} now)")
+    return [name for name in names if not any(other.startswith(f"{name} (") for other in names)] or ["outputs"] * (
+        earlier.get("outputs") != later.get("outputs")
+    )

@@ -34,6 +34,13 @@ class _CountOrAuto(click.IntRange):
         return value if value == "auto" else super().convert(value, param, ctx)
 
 
+class _Names(click.types.StringParamType):
+    """Lists that are split only when they meet the names in a file, which may themselves hold commas."""
+
+
+NAMES = _Names()
+
+
 def option(kind: Any, help: str, metavar: str | None = None, *, many: bool = False, default: Any = None) -> Any:
     """A field that is also a command-line option. A list as `kind` gives its choices; `many` makes it a tuple."""
     kind = click.Choice(kind) if isinstance(kind, list) else click.types.convert_type(kind)
@@ -45,9 +52,14 @@ def option(kind: Any, help: str, metavar: str | None = None, *, many: bool = Fal
 class GenotypeInputs:
     """Genotypes."""
 
-    bfile: tuple[Path, ...] = option(PATH, "PLINK 1 files; repeat for more chromosomes.", "PREFIX", many=True)
-    pfile: tuple[Path, ...] = option(PATH, "PLINK 2 files; repeat for more chromosomes.", "PREFIX", many=True)
-    vcf: tuple[Path, ...] = option(PATH, "A VCF or BCF; repeat for more chromosomes.", "FILE", many=True)
+    bfile: tuple[Path, ...] = option(
+        PATH, "PLINK 1 files. For more, repeat it or quote a pattern: 'chr*'.", "PREFIX", many=True
+    )
+    pfile: tuple[Path, ...] = option(PATH, "PLINK 2 files, likewise.", "PREFIX", many=True)
+    vcf: tuple[Path, ...] = option(PATH, "A VCF or BCF, likewise.", "FILE", many=True)
+    bgen: tuple[Path, ...] = option(PATH, "A BGEN, likewise: 'chr{1..22}.bgen'.", "FILE", many=True)
+    sample: tuple[Path, ...] = option(PATH, "Its .sample file.  [default: the one beside it]", "FILE", many=True)
+    ref_first: bool = option(bool, "A BGEN's first allele is REF, as in UK Biobank, and not its last.", default=False)
     keep: Path | None = option(PATH, "Keep only these samples.", "FILE")
     remove: Path | None = option(PATH, "Leave out these samples.", "FILE")
     extract: Path | None = option(PATH, "Keep only these variant IDs.", "FILE")
@@ -63,10 +75,13 @@ class CovariateInputs:
     """Covariates."""
 
     covar: Path | None = option(PATH, "A table of covariates.", "FILE")
-    covar_name: tuple[str, ...] = option(str, "Its columns to use.  [default: all]", "A,B", many=True)
-    categorical: tuple[str, ...] = option(str, "Numeric covariates that are categories.", "A,B", many=True)
+    covar_name: tuple[str, ...] = option(NAMES, "Its columns to use.  [default: all]", "A,B", many=True)
+    categorical: tuple[str, ...] = option(NAMES, "Numeric covariates that are categories.", "A,B", many=True)
     id_column: str | None = option(str, "The column of sample IDs, where it is not IID.", "NAME")
     minus_nine: str = option(["auto", "missing", "value"], "What -9 means in a table.", default="auto")
+    missing_code: tuple[str, ...] = option(
+        str, "Further numbers that mean missing, such as -999; none says that there are no others.", "A,B", many=True
+    )
 
 
 @dataclass(frozen=True)
@@ -74,7 +89,7 @@ class TraitInputs:
     """Traits."""
 
     pheno: Path | None = option(PATH, "A table of traits.  [default: the .fam or .psam trait]", "FILE")
-    pheno_name: tuple[str, ...] = option(str, "Its columns to analyse.", "A,B", many=True)
+    pheno_name: tuple[str, ...] = option(NAMES, "Its columns to analyse.", "A,B", many=True)
     trait_type: str = option(["auto", "binary", "quantitative"], "How to read the trait.", default="auto")
 
 
@@ -106,6 +121,7 @@ class KnockoffSettings:
     maf: float = option(click.FloatRange(0, 0.5), "Least minor allele frequency.", "F")
     mac: int = option(COUNT, "Least minor allele count.", "N")
     geno: float = option(FRACTION, "Largest share of missing calls in a variant.", "F")
+    min_info: float = option(FRACTION, "Least imputation quality: the R2 of a variant's dosages.", "R2")
     pcs: str = option(str, "Principal components as covariates; auto takes those that stand out from chance.", "N|auto")
     families: str = option(
         str, "Who is related: auto (the genotypes and the FID), none, or a FILE of IID and family.", "SPEC"
@@ -197,6 +213,8 @@ class CohortSettings:
     family_size: int = option(POSITIVE, "Siblings in each family.", "N", default=1)
     missing_rate: float = option(FRACTION, "The most calls that a variant loses.", "F", default=0.0)
     x_chromosome: bool = option(bool, "Put loci on X too.", default=False)
+    imputed: bool = option(bool, "Also write dosages of mixed quality, as .bgen and .sample.", default=False)
+    untyped: float = option(FRACTION, "The share of the causal variants that the .bgen lacks.", "F", default=0.0)
 
 
 @dataclass(frozen=True)
@@ -348,7 +366,7 @@ def _converted(declared: Field[Any], value: Any) -> Any:
     if any(isinstance(item, list | tuple | dict) for item in items):
         raise click.BadParameter("expected a plain value")
     words = [str(item) for item in items]
-    if many and kind is not PATH:
+    if many and kind not in (PATH, NAMES):
         words = [word.strip() for item in words for word in item.split(",")]
     converted = tuple(kind.convert(word, None, None) for word in words)
     if any(isinstance(item, float) and not math.isfinite(item) for item in converted):

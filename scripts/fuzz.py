@@ -1,6 +1,6 @@
 """Feed the parsers valid files with seeded damage, and report whatever is neither a result nor a one-line refusal.
 
-    python scripts/fuzz.py [--parser tables|genes|plink|vcf] [--seconds 600] [--seed 1]
+    python scripts/fuzz.py [--parser tables|genes|plink|vcf|bgen] [--seconds 600] [--seed 1]
 
 A traceback, a warning, a hang and a crash of the interpreter are failures. A case depends only on the parser, the seed
 and its number, so `--case N` repeats it, with its files in a folder that stays.
@@ -45,7 +45,8 @@ WORDS = [
     *(bytes([byte]) for byte in b"\t\n\r ,;\"'#.:/|=-+*^$\\%>{\0\xff\x1f0129"),
     *b"NA nan inf -inf -9 -9.5 1e308 -1e308 1e-320 1e999 1,5 1,000 1e+05 255 65536 4294967296".split(),
     *b"9223372036854775807 -9223372036854775808 99999999999999999999 TRUE case ./. 0/. 0/1/1 1|2 A,C,G".split(),
-    *b"IID FID #IID iid SEX #CHROM chrom POS ID GROUP DRAW T0 t1 T9 START END LABEL LINE INFO PR GT DS GT:DS".split(),
+    *b"IID FID #IID iid SEX #CHROM chrom POS ID GROUP DRAW T0 t1 T9 START END LABEL LINE INFO PR".split(),
+    *b"GT DS GP GT:DS".split(),
     *b"X Y MT chr1 23 27 NC_000001.11 gene exon mRNA Parent= ID= gene_id %0A ## ##FASTA track ^.*$ s1".split(),
     *(text.encode() for text in ("", '""', "\ufeff", "\xa0", "\u2028", "\x85", "\u2212", "\u0663", "ß", "Unnamed: 0")),
 ]
@@ -102,7 +103,7 @@ VCF = (
 ) + (
     "#CHROM POS ID REF ALT QUAL FILTER INFO FORMAT s1 s2 s3 s4\n1 10 v1 A C . . PR GT 0/0 0|1 ./. 1/1\n"
     "1 20 . G T,C . . . GT:DS:DP 0/2:0,1:9 1|1:1.9,0.1:3 ./.:.:. 0/1\n1 30 v3 A C . . . DS 0.1 1.5e0 . 2\n"
-    "X 5 v4 A C . . . GT:DS 1:0.9 0/.:0 0/1:1 .:.\n"
+    "X 5 v4 A C . . . GT:DS 1:0.9 0/.:0 0/1:1 .:.\n1 40 v5 A C . . . GP 1,0,0 0.2,0.8 . 0,0.5,0.5\n"
 ).replace(" ", "\t")
 
 
@@ -231,6 +232,37 @@ def fuzz_vcf(folder: Path, rng: random.Random) -> None:
     read_genotypes(folder, rng, vcf=[path])
 
 
+@cache
+def bgen_files(layout: int, compression: str | None) -> dict[str, bytes]:
+    from bgen import BgenWriter
+
+    with tempfile.TemporaryDirectory() as folder:
+        path, chances = Path(folder, "set.bgen"), np.random.default_rng(0).dirichlet
+        with BgenWriter(str(path), len(SAMPLES), SAMPLES["IID"].to_list(), compression, layout) as writer:
+            writer.add_variant("a", "v1", "1", 10, ["A", "C"], chances([1] * 3, 6))
+            if layout == 2:
+                writer.add_variant("b", ".", "1", 20, ["A", "C", "G"], chances([1] * 6, 6), bit_depth=16)
+                writer.add_variant("c", "v3", "1", 30, ["A", "C"], chances([1] * 2, 12).reshape(6, 4), phased=True)
+                writer.add_variant("d", "v4", "X", 5, ["A", "C"], chances([1] * 2, 6), ploidy=1)
+        sample = "ID_1 ID_2 missing sex y\n0 0 0 D B\n" + "".join(f"f s{n} 0 {n % 3} {n % 2}\n" for n in range(1, 7))
+        return {"bgen": path.read_bytes(), "bgen.bgi": Path(f"{path}.bgi").read_bytes(), "sample": sample.encode()}
+
+
+def fuzz_bgen(folder: Path, rng: random.Random) -> None:
+    files = bgen_files(*rng.choice(((1, None), (1, "zlib"), (2, None), (2, None), (2, "zlib"), (2, "zstd"))))
+    victim = rng.choice(("bgen", "bgen", "bgen", "bgen.bgi", "sample"))
+    for suffix, data in files.items():
+        (folder / f"set.{suffix}").unlink(missing_ok=True)
+        if suffix == victim and rng.random() < 0.5:  # a byte that holds something, with all else in its place
+            at = rng.choice([at for at, byte in enumerate(data) if byte or suffix == "bgen"])
+            data = data[:at] + rng.randbytes(1) + data[at + 1 :]
+        elif suffix == victim:
+            data = mutate(data, rng)
+        if suffix in ("bgen", victim) or rng.random() < 0.4:
+            (folder / f"set.{suffix}").write_bytes(data)
+    read_genotypes(folder, rng, bgen=[folder / "set.bgen"], ref_first=rng.random() < 0.5)
+
+
 def read_genotypes(folder: Path, rng: random.Random, **options: Any) -> None:
     if rng.random() < 0.2:
         options["keep"] = folder / "keep"
@@ -241,7 +273,7 @@ def read_genotypes(folder: Path, rng: random.Random, **options: Any) -> None:
     for chunk in genotypes.chunks(dosages):
         assert chunk.values.shape == (len(chunk.variants), len(genotypes.samples))
         assert np.isin(chunk.values, [MISSING, *range(2 * DOSAGE_SCALE + 1 if dosages else 3)]).all()
-        assert not any(column.has_nulls() for column in chunk.variants)
+        assert not any(column.has_nulls() for column in chunk.variants) and np.isfinite(chunk.quality).all()
     if genotypes.pedigree_traits.width:
         read_traits(None, genotypes.samples, pedigree_traits=genotypes.pedigree_traits)
 
@@ -251,6 +283,7 @@ PARSERS: dict[str, Callable[[Path, random.Random], None]] = {
     "genes": fuzz_genes,
     "plink": fuzz_plink,
     "vcf": fuzz_vcf,
+    "bgen": fuzz_bgen,
 }
 
 

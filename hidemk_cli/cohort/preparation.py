@@ -99,6 +99,9 @@ def prepare_cohort(
         "counts": counts,
     }
     variants = staged.variants.select(*VARIANT_COLUMNS, "PROVISIONAL_REF", "CONTIG", "SEX_LINKED", ALT_FREQ=frequencies)
+    if (quality := staged.variants["INFO"]).lt(1).any():
+        log.info("dosages beat any calls beside them; their median R2 is %.2f", quality.median())
+        variants = variants.with_columns(quality)
     return variants, summary
 
 

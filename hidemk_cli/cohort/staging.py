@@ -14,13 +14,13 @@ from hidemk_cli.limits import require_disk
 from hidemk_cli.runtime import progress
 
 PANEL_VARIANTS = 30_000
-PANEL_MAF, PANEL_MISSING = 0.01, 0.2
+PANEL_MAF, PANEL_MISSING, PANEL_INFO = 0.01, 0.2, 0.8
 _TABLE = f"{SCRATCH}/variants.tsv"
 _COUNTS = f"{SCRATCH}/counts.json"
 _TYPES = {
     **dict.fromkeys(("POS", "PIECE", "ROW", "UNCALLED", "LOT"), pl.Int64),
     **dict.fromkeys(("PROVISIONAL_REF", "TESTED", "IN_PANEL"), pl.Boolean),
-    "MAF": pl.Float64,
+    **dict.fromkeys(("MAF", "INFO"), pl.Float64),
 }
 
 
@@ -92,10 +92,10 @@ def stage(
 ) -> Staged:
     """`kept` marks the samples to use."""
     if not workspace.has(_TABLE):
-        dropped = dict.fromkeys(("missing", "constant", "rare"), 0)
+        dropped = dict.fromkeys(("uncertain", "missing", "constant", "rare"), 0)
         dosages, lottery = settings.generator == "residual", _Lottery()
         tables: list[pl.DataFrame] = []
-        seen = passed = 0
+        seen = passed = imputed = 0
         for piece, chunk in enumerate(progress(genotypes.chunks(dosages, lottery.may_win), "reading")):
             values = chunk.values if kept.all() else chunk.values.compress(kept, axis=1)
             packed = pack(
@@ -103,14 +103,17 @@ def stage(
             )
             counts, tested = call_counts(packed, values.shape[1]), np.full(len(packed), chunk.tested)
             seen += int(tested.sum())
-            for reason, failing in _failures(counts, settings.geno, settings.mac, settings.maf).items():
+            quality = chunk.quality.clip(0).round(3)  # as it is printed
+            failures = _failures(counts, settings.geno, settings.mac, settings.maf)
+            for reason, failing in {"uncertain": quality < settings.min_info, **failures}.items():
                 dropped[reason] += int((failing & tested).sum())
                 tested &= ~failing
             lots = lottery.lots(chunk.variants).to_numpy()
             in_panel = ~np.logical_or.reduce([*_failures(counts, PANEL_MISSING, 1, PANEL_MAF).values()])
+            in_panel &= quality >= min(PANEL_INFO, settings.min_info)
             lottery.enter(lots[in_panel])
             in_panel &= lots <= lottery.cut
-            passed += int(tested.sum())
+            passed, imputed = passed + int(tested.sum()), imputed + int((tested & (quality < 1)).sum())
             # The files may be ordered by frequency or quality, so count a twentieth of what those so far foretell.
             foretold = max(passed, passed / max(seen, 1) * (genotypes.variant_count or 0) / 20)
             rows = foretold * (settings.copies * settings.draw_count(int(kept.sum()), int(foretold)) + 1)
@@ -121,13 +124,15 @@ def stage(
                 workspace.save_array(f"{SCRATCH}/dosages-{piece}.npy", pad(values[wanted]))
             maf = _minor_alleles(counts) / np.maximum(2 * counts[:, :UNCALLED].sum(axis=1), 1)
             columns = {"TESTED": tested, "IN_PANEL": in_panel, "LOT": lots, "MAF": maf, "UNCALLED": counts[:, UNCALLED]}
-            table = chunk.variants.with_columns(pl.DataFrame(columns)).filter(wanted)
+            table = chunk.variants.with_columns(pl.DataFrame(columns), INFO=quality).filter(wanted)
             tables.append(table.with_columns(PIECE=piece, ROW=pl.int_range(len(table))))
         tally = {
             **genotypes.counts,
+            "variants dropped by --min-info": dropped["uncertain"],
             "variants dropped by --geno": dropped["missing"],
             "variants dropped as monomorphic": dropped["constant"],
             "variants dropped by --mac or --maf": dropped["rare"],
+            "variants with uncertain dosages" + ", rounded to calls" * (not dosages): imputed,
         }
         if not passed:
             reasons = ", ".join(f"{count} {reason}" for reason, count in tally.items() if count)

@@ -22,4 +22,4 @@ def annotate(table: Path, genes: Path, chr_set: int | None, **output: Any) -> No
     Example:
       hidemk select importance.tsv | hidemk annotate - --genes gencode.gtf.gz
     """
-    api.write(api.annotate(table, genes=genes, chr_set=chr_set), **output)
+    api.write(api.annotate(table, genes=genes, chr_set=chr_set), chr_set=chr_set, **output)

@@ -11,8 +11,8 @@ MISSING = -9
 DOSAGE_SCALE = 32
 VARIANT_COLUMNS = ("CHROM", "POS", "ID", "REF", "ALT")
 
-# Takes some rows of its batch, which by then carry CHROMOSOME (canonical), and gives int8 (rows, samples).
-Decoder = Callable[[pl.DataFrame], np.ndarray]
+# Takes some rows of its batch, which by then carry CHROMOSOME (canonical). Gives int8 (rows, samples) and R2 (rows,).
+Decoder = Callable[[pl.DataFrame], tuple[np.ndarray, np.ndarray]]
 
 
 class GenotypeFile(Protocol):
@@ -50,3 +50,8 @@ def one_row_per_alt(sites: pl.DataFrame) -> pl.DataFrame:
 def flagged_provisional(info: pl.Series) -> pl.Series:
     """PLINK marks a REF that it had to guess with PR in the INFO column."""
     return info.str.contains(r"(^|;)PR(;|$)")
+
+
+def sex_codes(cells: pl.Series) -> pl.Series:
+    codes = {"1": 1, "m": 1, "male": 1, "2": 2, "f": 2, "female": 2}
+    return cells.str.to_lowercase().replace_strict(codes, default=0, return_dtype=pl.Int8)

@@ -61,13 +61,16 @@ def read_covariates(
     traits: Sequence[Trait] = (),
     id_column: str | None = None,
     minus_nine: str = "auto",
+    missing_codes: Sequence[str] = (),
 ) -> Covariates:
     """The columns in `names` and `categorical` or, with no `names`, all but the IDs and the traits."""
     if path is None:
         if names or categorical:
             raise UsageError("--covar-name and --categorical need --covar")
         return Covariates([], np.empty((len(samples), 0)))
-    measured = read_measurements(path, samples, stem="COVAR", id_column=id_column, minus_nine=minus_nine)
+    measured = read_measurements(
+        path, samples, stem="COVAR", id_column=id_column, minus_nine=minus_nine, missing_codes=missing_codes
+    )
     marked, named = measured.resolve(categorical), measured.resolve(names)
     coded: dict[str, np.ndarray] = {}
     for column in dict.fromkeys((named or measured.columns) + marked):
@@ -82,7 +85,8 @@ def read_covariates(
             coded |= _dummies(measured, column, has_words=bool(words.any()), marked=column in marked)
         else:
             advice = f"; if the column holds categories, give --categorical {column}"
-            coded[column] = measured.aligned(measured.numbers(column, advice))
+            measured.refuse_codes(column, values := measured.numbers(column, advice))
+            coded[column] = measured.aligned(values)
     for name, values in coded.items():
         if np.isnan(values).all():
             raise InputError(f"{measured.table.source}: covariate {name} is missing for every genotyped sample")
@@ -106,7 +110,8 @@ def read_labels(path: Path, samples: pl.DataFrame) -> pl.Series:
 def _text(measured: Measurements, column: str) -> pl.Series:
     """A cell for each row of the table, with null for every spelling of missing."""
     cells = measured.table.frame[column].set(pl.Series(measured.table.absent(column)), None)
-    return cells if measured.minus_nine == "value" else cells.replace("-9", None)
+    codes = {*measured.missing_codes, *["-9"] * (measured.minus_nine != "value")} - {"none"}
+    return cells.set(cells.is_in(list(codes)), None)
 
 
 def _holds_trait(measured: Measurements, column: str, trait: Trait) -> bool:

@@ -11,10 +11,10 @@ import polars as pl
 
 from hidemk_cli.errors import InputError, UsageError
 from hidemk_cli.inputs.calls import DOSAGE_SCALE, MISSING, VARIANT_COLUMNS, Decoder, GenotypeFile
-from hidemk_cli.inputs.plink import BED_SUFFIXES, PGEN_SUFFIXES, PlinkFiles
+from hidemk_cli.inputs.filesets import open_readers
 from hidemk_cli.inputs.samples import ABSENT, listed_samples, match_samples
+from hidemk_cli.inputs.species import SpeciesCheck
 from hidemk_cli.inputs.variant_filters import SEEN, VariantFilters
-from hidemk_cli.inputs.vcf import VcfFile
 from hidemk_cli.runtime import log
 
 __all__ = ["DOSAGE_SCALE", "MISSING", "Chunk", "Genotypes", "open_genotypes"]
@@ -26,6 +26,7 @@ CHUNK_BYTES = 64 << 20
 class Chunk:
     variants: pl.DataFrame  # CHROM, POS, ID, REF, ALT, PROVISIONAL_REF
     values: np.ndarray  # int8 (variants, samples): ALT counts, or dosages x DOSAGE_SCALE; MISSING
+    quality: np.ndarray  # the R2 of each variant's dosages; 1 for calls
     tested: bool  # whether these variants pass the filters
 
 
@@ -49,7 +50,7 @@ class Genotypes:
         if keep:
             passes["samples not in --keep"] = listed_samples(keep, first.samples)
         if remove:
-            passes["samples in --remove"] = ~listed_samples(remove, first.samples)
+            passes["samples in --remove"] = ~listed_samples(remove, first.samples, may_be_none=True)
         self._sample_counts = {"samples in the files": len(first.samples)}
         kept = np.ones(len(first.samples), bool)
         for reason, passed in passes.items():
@@ -86,40 +87,58 @@ class Genotypes:
             self._filters.meet(reader.contigs if reader.variants is None else reader.variants["CHROM"].unique())
 
     @property
+    def stated_contigs(self) -> list[str]:
+        """Every chromosome that the files may hold, or none if that is known only once they are read."""
+        self._meet_chromosomes()
+        return self.contigs if all(reader.variants is not None or reader.contigs for reader in self._readers) else []
+
+    def restrict(self, wanted: Callable[[pl.DataFrame], pl.Series]) -> None:
+        """A further filter, which sees variants with their canonical CHROMOSOME."""
+        self._filters.wanted = wanted
+        self.__dict__.pop("variant_count", None)
+
+    @property
     def contigs(self) -> list[str]:
         """The chromosomes met so far, as the files spell them."""
         return self._filters.names
 
     def chunks(self, dosages: bool = False, also: Callable[[pl.DataFrame], pl.Series] | None = None) -> Iterator[Chunk]:
-        """The variants in file order. With `dosages`, a stored dosage is preferred to a call.
+        """The variants in file order. With `dosages`, they are not rounded to calls.
 
         `also` marks the variants that are wanted although the filters leave them out; they are not `tested`.
         """
-        counts, given = Counter({SEEN: 0}), 0
+        counts, given, species, scale = Counter({SEEN: 0}), 0, SpeciesCheck(), DOSAGE_SCALE if dosages else 1
         self._meet_chromosomes()
         for reader, columns in zip(self._readers, self._columns):
             for variants, decode in reader.batches(columns, dosages):
                 usable = self._filters.apply(variants, reader.variant_source, counts)
+                if len(coded := self._filters.coded_as_haploid(variants).head(species.wanted(True))):
+                    species.see(True, coded, _decoded_or_missing(decode, coded, len(columns))[0], scale, reader.source)
                 given += int(usable["TESTED"].sum())
                 for tested in (True, False) if also else (True,):
                     for rows in usable.filter(TESTED=tested).iter_slices(max(1, CHUNK_BYTES // len(columns))):
                         if also and not tested and (rows := rows.filter(also(rows))).is_empty():
                             continue
-                        values = decode(rows) if tested else _decoded_or_missing(decode, rows, len(columns))
-                        yield Chunk(rows.select(*VARIANT_COLUMNS, "PROVISIONAL_REF"), values, tested)
+                        values, quality = decode(rows) if tested else _decoded_or_missing(decode, rows, len(columns))
+                        species.see(False, rows, values, scale, reader.source)
+                        yield Chunk(rows.select(*VARIANT_COLUMNS, "PROVISIONAL_REF"), values, quality, tested)
+        species.conclude()
         self.counts = self._sample_counts | counts
         if not given:
             raise InputError(f"{self._readers[0].variant_source}: no variant is left ({self._tally()})")
 
 
-def _decoded_or_missing(decode: Decoder, rows: pl.DataFrame, samples: int) -> np.ndarray:
+def _decoded_or_missing(decode: Decoder, rows: pl.DataFrame, samples: int) -> tuple[np.ndarray, np.ndarray]:
     """A record that the user has left out must not stop the run, whatever it holds."""
     try:
         return decode(rows)
     except InputError:
         if len(rows) == 1:
-            return np.full((1, samples), MISSING, np.int8)
-        return np.concatenate([_decoded_or_missing(decode, half, samples) for half in rows.iter_slices(len(rows) // 2)])
+            return np.full((1, samples), MISSING, np.int8), np.ones(1)
+        values, quality = zip(
+            *(_decoded_or_missing(decode, half, samples) for half in rows.iter_slices(len(rows) // 2))
+        )
+        return np.concatenate(values), np.concatenate(quality)
 
 
 def open_genotypes(
@@ -127,6 +146,9 @@ def open_genotypes(
     bfile: Sequence[Path] = (),
     pfile: Sequence[Path] = (),
     vcf: Sequence[Path] = (),
+    bgen: Sequence[Path] = (),
+    sample: Sequence[Path] = (),
+    ref_first: bool = False,
     keep: Path | None = None,
     remove: Path | None = None,
     extract: Path | None = None,
@@ -138,15 +160,10 @@ def open_genotypes(
     """Read the headers, the samples and the filters' files, but no genotypes. The options are PLINK's."""
     if chr_set is not None and chr_set < 1:
         raise UsageError(f"--chr-set {chr_set}: expected the number of autosomes, 1 or more")
-    readers: list[GenotypeFile] = [PlinkFiles(Path(prefix), BED_SUFFIXES) for prefix in bfile]
-    readers += [PlinkFiles(Path(prefix), PGEN_SUFFIXES) for prefix in pfile]
-    readers += [VcfFile(Path(path)) for path in vcf]
-    if not readers:
-        raise UsageError("no genotypes: give --bfile, --pfile or --vcf")
-    for (path, *_), count in Counter(tuple(map(Path.resolve, reader.files)) for reader in readers).items():
-        if count > 1:
-            raise UsageError(f"{path}: is given {count} times")
+    readers = open_readers({"bfile": bfile, "pfile": pfile, "vcf": vcf, "bgen": bgen, "sample": sample}, ref_first)
     filters = VariantFilters(
         extract=extract, exclude=exclude, extract_ranges=extract_ranges, chromosomes=chromosomes, chr_set=chr_set
     )
-    return Genotypes(readers, filters, keep, remove)
+    genotypes = Genotypes(readers, filters, keep, remove)
+    genotypes.filters += " REF first" * ref_first
+    return genotypes

@@ -11,7 +11,7 @@ import polars as pl
 
 from hidemk_cli.errors import InputError
 from hidemk_cli.inputs.builds import stated_build
-from hidemk_cli.inputs.calls import DOSAGE_SCALE, MISSING, Decoder, flagged_provisional, one_row_per_alt
+from hidemk_cli.inputs.calls import DOSAGE_SCALE, MISSING, Decoder, flagged_provisional, one_row_per_alt, sex_codes
 from hidemk_cli.inputs.layout import BLANKS, column_key
 from hidemk_cli.inputs.samples import table_ids
 from hidemk_cli.inputs.tables import Table, parse_table
@@ -23,12 +23,13 @@ MAGIC = b"\x6c\x1b"
 BED_MODE, HARD_CALL_MODE, VARIABLE_MODE = 0x01, 0x02, 0x10  # the third byte
 MAX_ALT_COUNT = 254  # the format's
 PEDIGREE_COLUMNS = ("FID", "IID", "SID", "PAT", "MAT", "SEX")
-SEX_CODES = {"1": 1, "m": 1, "male": 1, "2": 2, "f": 2, "female": 2}
 
 
-def _read_plink_table(path: Path, key: str, headerless: dict[int, list[str]]) -> Table:
+def _plink_table(
+    lines: pl.DataFrame, path: Path, key: str, headerless: dict[int, list[str]], data: pl.Expr | None = None
+) -> Table:
     """`headerless` gives the columns' names for each number of columns that a file with no header may have."""
-    table = parse_table(read_lines(path), str(path), keys=(key,), separator=BLANKS)
+    table = parse_table(lines, str(path), keys=(key,), separator=BLANKS, data=data)
     if table.has_header:
         return table
     if table.frame.is_empty():
@@ -44,10 +45,10 @@ class PlinkFiles:
         if prefix.suffix in suffixes and not Path(stem + suffixes[0]).exists():
             stem = stem.removesuffix(prefix.suffix)
         self.files = [Path(stem + suffix) for suffix in suffixes]
+        if not self.files[1].exists() and Path(f"{self.files[1]}.zst").exists():
+            self.files[1] = Path(f"{self.files[1]}.zst")
         self._genotypes, self._variants, pedigree = self.files
         self.source, self.variant_source = str(self._genotypes), str(self._variants)
-        if not self._variants.exists() and Path(f"{self._variants}.zst").exists():
-            raise InputError(f"{self._variants}.zst: is compressed; unpack it with plink2 --zst-decompress")
         self._read_header(suffixes == BED_SUFFIXES)
         self._read_samples(pedigree)
         self.contigs: list[str] = []
@@ -69,21 +70,26 @@ class PlinkFiles:
         self._provisional = True if self._mode == BED_MODE else {1: False, 2: True}.get(control >> 6)
 
     def _read_samples(self, path: Path) -> None:
-        names = ["FID", "IID", "PAT", "MAT", "SEX", "PHENO1"]
-        table = _read_plink_table(path, "IID", {5: names[:5], 6: names})
+        lines = read_lines(path)
+        width = lines["text"].head(1).str.count_matches(r"\S+").sum()
+        names = ["FID", "IID", "PAT", "MAT", "SEX", *(f"PHENO{number}" for number in range(1, max(int(width) - 4, 2)))]
+        layouts = {count: names[:count] for count in range(5, len(names) + 1)}
+        # A row that were dropped for its `#` would give every later sample the calls of another.
+        table = _plink_table(
+            lines, path, "IID", layouts, data=pl.col("text").str.contains(r"^#\S*(\s+\S+){3}\s+[012]\s")
+        )
         ids, sex = table_ids(table), table.find("SEX")
-        sexes = table.frame[sex].str.to_lowercase() if sex else pl.repeat("", len(ids), eager=True)
         self.samples = ids.select(
             FID="FID" if "FID" in ids.columns else pl.lit("0"),
             IID="IID",
-            SEX=sexes.replace_strict(SEX_CODES, default=0, return_dtype=pl.Int8),
+            SEX=sex_codes(table.frame[sex]) if sex else pl.lit(0, pl.Int8),
         )
         self.traits = pl.DataFrame([cells for cells in table.frame if column_key(cells.name) not in PEDIGREE_COLUMNS])
 
     @cached_property
     def _sites(self) -> pl.DataFrame:
         layouts = {5: ["CHROM", "ID", "POS", "ALT", "REF"], 6: ["CHROM", "ID", "CM", "POS", "ALT", "REF"]}
-        table = _read_plink_table(self._variants, "CHROM", layouts)
+        table = _plink_table(read_lines(self._variants), self._variants, "CHROM", layouts)
         if table.frame.is_empty():
             raise InputError(f"{self._variants}: no variants")
         sites = pl.DataFrame({name: table.frame[table.require(name)] for name in ("CHROM", "ID", "REF", "ALT")})
@@ -129,7 +135,7 @@ class PlinkFiles:
         except RuntimeError as error:
             raise self._unreadable(error) from error
         with reader:
-            yield variants, partial(self._decode, reader, len(subset), order, dosages)
+            yield variants, partial(self._decode, reader, self.samples["SEX"].to_numpy()[subset] == 1, order, dosages)
 
     def _unreadable(self, error: RuntimeError) -> InputError:
         detail = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else str(error)
@@ -137,10 +143,10 @@ class PlinkFiles:
         return InputError(f"{self.source}: damaged, or not the expected {shape}: {' '.join(detail.split())}")
 
     def _decode(
-        self, reader: Any, samples: int, order: np.ndarray | None, dosages: bool, rows: pl.DataFrame
-    ) -> np.ndarray:
+        self, reader: Any, males: np.ndarray, order: np.ndarray | None, dosages: bool, rows: pl.DataFrame
+    ) -> tuple[np.ndarray, np.ndarray]:
         indices, alleles = rows["INDEX"].to_numpy(writable=True), rows["ALLELE"].to_numpy()
-        values = np.empty((len(rows), samples), np.int8)
+        values, quality = np.empty((len(rows), len(males)), np.int8), np.ones(len(rows))
         try:
             reader.read_list(indices, values)
             for row in np.flatnonzero(alleles > 1).tolist():
@@ -148,15 +154,25 @@ class PlinkFiles:
             if dosages:
                 values = np.maximum(np.maximum(values, -1) * np.int8(DOSAGE_SCALE), np.int8(MISSING))
             if self._may_hold_dosages:
+                from hidemk_cli.inputs.dosages import settle
+
                 # pgenlib trusts the unused bits of a record's last word, and writes a dosage for each that is set.
-                padded = np.zeros(samples + 64, np.float32)
-                stored = padded[:samples]
-                # A call is missing where its dosage is far from a whole number.
-                for row in np.flatnonzero(dosages | (values.min(axis=1) == MISSING)).tolist():
-                    reader.read_dosages(indices[row], padded, alleles[row])
-                    if padded[samples:].any():
+                padded, nobody = np.zeros(len(males) + 64, np.float32), np.zeros(len(males), bool)
+                stored, on_x = padded[: len(males)], (rows["CHROMOSOME"] == "X").to_numpy()
+                for row in np.flatnonzero(rows["ALT_COUNT"] == 1).tolist():  # the format has no other dosages
+                    reader.read_dosages(indices[row], padded, 1)
+                    if padded[len(males) :].any():
                         raise InputError(f"{self.source}: damaged dosages for variant {shown(rows['ID'][row])}")
-                    values[row] = np.maximum(np.floor(stored * (DOSAGE_SCALE if dosages else 1) + 0.5), MISSING)
+                    stored[stored < 0] = np.nan
+                    haploid = males & (stored != 1) if on_x[row] and _haploid(stored[males]) else nobody
+                    quality[row] = settle(stored, haploid, DOSAGE_SCALE if dosages else 1, values[row])
         except RuntimeError as error:
             raise self._unreadable(error) from error
-        return values if order is None else values.take(order, axis=1)
+        return values if order is None else values.take(order, axis=1), quality
+
+
+def _haploid(dosages: np.ndarray) -> bool:
+    """A pgen has no ploidy. Males' doubled dosages have no peak at 1, as they do in a pseudo-autosomal region."""
+    distances = np.abs(dosages - 1)
+    middle, peak = (distances < 0.5).sum(), (distances < 0.1).sum()
+    return bool(peak <= 0.2 * middle + 3 * np.sqrt(0.2 * 0.8 * middle))

@@ -115,11 +115,20 @@ def read_table(path: Path, *, keys: Collection[str] = ("IID", "CHROM"), ragged: 
 
 
 def parse_table(
-    lines: pl.DataFrame, source: str, *, keys: Collection[str], ragged: bool = False, separator: str | None = None
+    lines: pl.DataFrame,
+    source: str,
+    *,
+    keys: Collection[str],
+    ragged: bool = False,
+    separator: str | None = None,
+    data: pl.Expr | None = None,
 ) -> Table:
-    """The header is the line that names a column in `keys`, if any does. With `ragged`, rows may differ in length."""
-    text = pl.col("text")
-    lines = join_quoted_lines(lines).filter(text.str.contains(r'[^\s,;"]') & ~text.str.starts_with("##"))
+    """The header is the line that names a column in `keys`, if any does. With `ragged`, rows may differ in length.
+
+    `data` marks the lines that are no comments, although they start with `#`.
+    """
+    text, data = pl.col("text"), pl.lit(False) if data is None else data
+    lines = join_quoted_lines(lines).filter(text.str.contains(r'[^\s,;"]') & (data | ~text.str.starts_with("##")))
     layout = find_layout(lines["text"], keys, separator)
     names: list[str] = []
     if layout.header_row is not None:
@@ -130,7 +139,7 @@ def parse_table(
         if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
             raise InputError(f"{source}, line {header_line}: two columns are named {shown(repeated[0])}")
         lines = lines.slice(layout.header_row + 1)
-    lines = lines.filter(~text.str.starts_with("#"))
+    lines = lines.filter(data | ~text.str.starts_with("#"))
     table = Table(source, pl.DataFrame(), lines["line"].to_numpy(), bool(names), layout.separator != ",")
     if lines.is_empty():
         columns = [pl.Series([], dtype=pl.String)] * len(names)

@@ -15,6 +15,11 @@ import polars as pl
 from hidemk_cli import limits
 from hidemk_cli.errors import InputError, LimitError
 
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
 BLOCK_BYTES = 16 << 20
 MEMORY_PER_TEXT_BYTE = 4
 MEMORY_PER_LINE = 64
@@ -36,9 +41,13 @@ def read_errors(path: Path) -> Iterator[None]:
     try:
         yield
     except EOFError as error:
-        raise InputError(f"{source_name(path)}: truncated: expected more gzip data, found the file's end") from error
+        raise InputError(
+            f"{source_name(path)}: truncated: expected more compressed data, found the file's end"
+        ) from error
     except (zlib.error, gzip.BadGzipFile) as error:
         raise InputError(f"{source_name(path)}: damaged gzip data ({error})") from error
+    except zstd.ZstdError as error:
+        raise InputError(f"{source_name(path)}: damaged zstd data ({error})") from error
     except OSError as error:
         raise InputError(
             f"{source_name(path)}: {'is closed' if error.errno == errno.EBADF else error.strerror or error}"
@@ -53,6 +62,8 @@ def open_bytes(path: Path) -> Iterator[io.BufferedIOBase]:
         if str(path) == "-":
             stream = io.BufferedReader(cast(io.RawIOBase, sys.stdin.buffer))
             stack.callback(stream.detach)
+        elif path.suffix == ".zst":
+            stream = cast(io.BufferedReader, stack.enter_context(zstd.open(path)))
         else:
             stream = stack.enter_context(path.open("rb"))
         # A pipe may offer a single byte, and no text starts with gzip's first.

@@ -39,17 +39,20 @@ def read_traits(
     trait_type: str = "auto",
     id_column: str | None = None,
     minus_nine: str = "auto",
+    missing_codes: Sequence[str] = (),
     pedigree_traits: pl.DataFrame | None = None,
 ) -> list[Trait]:
     """The named traits, or the only one. Without `pheno` they come from `pedigree_traits`, by PLINK's rules."""
     if trait_type not in TRAIT_TYPES:
         raise UsageError(f"--trait-type {trait_type}: expected one of {', '.join(TRAIT_TYPES)}")
     if pheno is not None:
-        measured = read_measurements(pheno, samples, stem=UNNAMED_TRAIT, id_column=id_column, minus_nine=minus_nine)
+        measured = read_measurements(
+            pheno, samples, stem=UNNAMED_TRAIT, id_column=id_column, minus_nine=minus_nine, missing_codes=missing_codes
+        )
     elif pedigree_traits is not None and pedigree_traits.width:
         rows = np.arange(len(samples))
         table = _PedigreeTable("the genotypes' .fam or .psam", pedigree_traits.cast(pl.String).fill_null(""), rows)
-        measured = Measurements(table, pedigree_traits.columns, rows, minus_nine)
+        measured = Measurements(table, pedigree_traits.columns, rows, minus_nine, missing_codes)
     else:
         raise UsageError("the genotypes come with no trait; give --pheno")
     columns = measured.resolve(names) or measured.columns
@@ -57,13 +60,19 @@ def read_traits(
         raise InputError(f"{measured.table.source}: has sample IDs but no trait")
     if len(columns) > 1 and not names:
         listed = ", ".join(columns[:NAMES_LISTED]) + (", ..." if len(columns) > NAMES_LISTED else "")
-        raise UsageError(f"{measured.table.source}: has {len(columns)} traits; choose with --pheno-name from {listed}")
+        offer = f"{measured.table.source}: has {len(columns)} traits; choose with --pheno-name from {listed}"
+        first = measured.table.parse(columns[0])[0]
+        if pheno or columns[0] != f"{UNNAMED_TRAIT}1" or not (np.isfinite(first) & (first != -9) & (first != 0)).any():
+            raise UsageError(offer)
+        log.warning("%s. The first is analysed, as by PLINK", offer)
+        columns = columns[:1]
     return [_trait(measured, column, trait_type, from_pedigree=pheno is None) for column in columns]
 
 
 def _trait(measured: Measurements, name: str, trait_type: str, *, from_pedigree: bool) -> Trait:
     where = f"{measured.table.source}: trait {name}"
     values = with_words_as_status(measured, name).numbers(name)
+    measured.refuse_codes(name, values, of_trait=trait_type != "quantitative")
     # The whole column decides the coding: a subset of 0/1/2 could pass for 0/1.
     levels = set(np.unique(values[~np.isnan(values)])[:4].tolist())
     note = ""

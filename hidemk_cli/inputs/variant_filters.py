@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import polars as pl
@@ -16,7 +16,7 @@ from hidemk_cli.inputs.text import read_lines, shown
 SEEN = "variants in the files"
 
 
-def _read_ids(path: Path) -> pl.Series:
+def read_ids(path: Path) -> pl.Series:
     """Every word of the file, as for PLINK, sorted."""
     words = read_lines(path)["text"].str.extract_all(r"\S+").explode().drop_nulls()
     return words.str.strip_chars('",;').unique().sort()
@@ -40,12 +40,13 @@ class VariantFilters:
         chr_set: int | None,
     ) -> None:
         self.ranges = read_ranges(extract_ranges, chr_set) if extract_ranges else None
-        self._extract = _read_ids(extract) if extract else None
-        self._exclude = _read_ids(exclude) if exclude else None
+        self._extract = read_ids(extract) if extract else None
+        self._exclude = read_ids(exclude) if exclude else None
         self._chromosomes = None if chromosomes is None else sorted(parse_chromosome_list(chromosomes, chr_set))
         self._chr_set, self._chr_words = chr_set, re.split(r"[\s,-]+", chromosomes or "")
         self._spellings: dict[str, str] = {}
         self._ranges, self._tenth_chosen = self.ranges, False
+        self.wanted: Callable[[pl.DataFrame], pl.Series] | None = None
 
     @property
     def names(self) -> list[str]:
@@ -64,6 +65,12 @@ class VariantFilters:
         ids = [None if listing is None else listing.str.join("\n").item() for listing in (self._extract, self._exclude)]
         ranges = self.ranges and [self.ranges.table.unique().sort(pl.all()).write_csv(), sorted(self.ranges.origins)]
         return digest([self._chromosomes, self._chr_set, *ids, ranges])
+
+    def coded_as_haploid(self, variants: pl.DataFrame) -> pl.DataFrame:
+        """The rows whose chromosome is a number that is only assumed to stand for Y or MT."""
+        names = [name for name, form in self._spellings.items() if form in ("Y", "MT") and name[-1].isdigit()]
+        names = [name for name in names if self._chr_set is None and not name.startswith("NC_")]
+        return variants.filter(pl.col("CHROM").is_in(names)).with_columns(CHROMOSOME="CHROM")
 
     def apply(self, variants: pl.DataFrame, source: str, counts: Counter[str]) -> pl.DataFrame:
         """The rows that are on neither Y nor MT, with their canonical CHROMOSOME and whether they pass, as TESTED.
@@ -87,6 +94,8 @@ class VariantFilters:
             passes["variants in --exclude"] = ~_listed(variants["ID"], self._exclude)
         if self._ranges is not None:
             passes["variants outside --extract-ranges"] = pl.Series(self._ranges.contain(chromosomes, variants["POS"]))
+        if self.wanted:
+            passes["variants not needed"] = self.wanted(variants.with_columns(CHROMOSOME=chromosomes))
         passes["variants on Y or MT"] = ~chromosomes.is_in(["Y", "MT"])
         passes["variants with a negative position"] = variants["POS"] >= 0  # PLINK's mark for one to leave out
         counts[SEEN] += len(variants)

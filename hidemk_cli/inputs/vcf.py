@@ -148,11 +148,11 @@ class VcfFile:
         lines, starts, ends = np.array(places).T
         table = Table(self.source, frame, lines)
         formats = {text: text.split(":") for text in frame["FORMAT"].unique()}
-        calls, dosages, depths, allele_depths = (
+        calls, dosages, chances, depths, allele_depths = (
             frame["FORMAT"].replace_strict(
                 {text: keys.index(key) if key in keys else -1 for text, keys in formats.items()}
             )
-            for key in ("GT", "DS", "DP", "AD")
+            for key in ("GT", "DS", "GP", "DP", "AD")
         )
         return frame.drop("INFO").with_columns(
             POS=table.integers("POS"),
@@ -162,6 +162,7 @@ class VcfFile:
             END=ends,
             GT=calls,
             DS=dosages,
+            GP=chances,
             DEPTH=depths.zip_with(depths >= 0, allele_depths),
         )
 
@@ -173,21 +174,25 @@ class VcfFile:
             cause = "truncated? Expected a line end, found the file's end; add one if the file is whole"
             raise InputError(f"{self.source}, line {number}: {cause}")
 
-    def _decode(self, block: bytes, columns: np.ndarray, dosages: bool, rows: pl.DataFrame) -> np.ndarray:
+    def _decode(
+        self, block: bytes, columns: np.ndarray, dosages: bool, rows: pl.DataFrame
+    ) -> tuple[np.ndarray, np.ndarray]:
         from hidemk_cli.inputs import vcf_kernel as kernel
 
         table = Table(self.source, rows, rows["LINE"].to_numpy())
-        table.refuse((rows["GT"] < 0) & (rows["DS"] < 0), "FORMAT", "has neither GT nor DS")
+        table.refuse((rows["GT"] < 0) & (rows["DS"] < 0) & (rows["GP"] < 0), "FORMAT", "has neither GT nor DS nor GP")
         spans = rows.select(
-            "START", "END", "ALLELE", "ALT_COUNT", "GT", "DS", "DEPTH", pl.col("CHROMOSOME").is_in(["X", "Z"])
+            "START", "END", "ALLELE", "ALT_COUNT", "GT", "DS", "GP", "DEPTH", pl.col("CHROMOSOME").is_in(["X", "Z"])
         )
         samples = len(self.samples)
-        values = np.empty((len(rows), len(columns) or samples), np.int8)
+        values, quality = np.empty((len(rows), len(columns) or samples), np.int8), np.ones(len(rows))
         text = np.frombuffer(block, np.uint8)
         packed = np.array(spans.cast(pl.Int64).to_numpy(), order="C")
-        status, row, sample = kernel.parse_rows(text, packed, samples, np.array(columns, np.int64), dosages, values)
+        status, row, sample = kernel.parse_rows(
+            text, packed, samples, np.array(columns, np.int64), dosages, values, quality
+        )
         if status == kernel.OK:
-            return values
+            return values, quality
         cells = block[rows["START"][row] : rows["END"][row]].split(b"\t")
         if len(cells) != samples:
             raise self._wrong_width(rows["LINE"][row], len(FIXED_COLUMNS) + len(cells))
@@ -195,7 +200,7 @@ class VcfFile:
             kernel.BAD_CALL: "is not a genotype",
             kernel.UNKNOWN_ALLELE: f"names an allele past the {rows['ALT_COUNT'][row]} in ALT",
             kernel.POLYPLOID: "has more than two alleles; only haploid and diploid calls are read",
-            kernel.BAD_DOSAGE: "needs one DS per ALT, from 0 to 2 (to 1 beside a haploid GT)",
+            kernel.BAD_DOSAGE: "needs one DS per ALT, from 0 to 2, or a GP of probabilities that sum to 1",
         }[status]
         cell = shown(cells[sample].decode(errors="replace"))
         raise table.error(row, f"{cell} for sample {shown(self.samples['IID'][sample])} {cause}")

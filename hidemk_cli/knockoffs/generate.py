@@ -48,6 +48,8 @@ def read_source(
     """Checks every input but the genotypes' calls. The columns of `traits` are never covariates."""
     component_count(settings.pcs)
     grouping = parse_grouping(settings.groups, genes)
+    if genes:
+        genes.check_matches(genotypes.stated_contigs, genotypes.build, str(genotypes.files[0]))
     covariates = read_covariates(
         tables.covar,
         genotypes.samples,
@@ -56,6 +58,7 @@ def read_source(
         traits=traits,
         id_column=tables.id_column,
         minus_nine=tables.minus_nine,
+        missing_codes=tables.missing_code,
     )
     kept = ~np.isnan(covariates.values).any(axis=1)
     if kept.sum() <= len(covariates.names) + 1:

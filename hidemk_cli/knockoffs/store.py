@@ -58,7 +58,13 @@ class Knockoffs:
 
     @cached_property
     def variants(self) -> pl.DataFrame:
-        types = {"POS": pl.Int64, "BLOCK": pl.Int64, "ALT_FREQ": pl.Float64, "PROVISIONAL_REF": pl.Boolean}
+        types = {
+            "POS": pl.Int64,
+            "BLOCK": pl.Int64,
+            "ALT_FREQ": pl.Float64,
+            "INFO": pl.Float64,
+            "PROVISIONAL_REF": pl.Boolean,
+        }
         table = self.folder.table(VARIANTS, types)
         in_format_1 = "SEX_LINKED" not in table.columns
         return table.with_columns(SEX_LINKED=pl.col("CONTIG") == "X" if in_format_1 else pl.col("SEX_LINKED") == "true")

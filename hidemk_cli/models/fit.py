@@ -95,7 +95,7 @@ class Fit:
 
     @cached_property
     def variants(self) -> pl.DataFrame:
-        return self.folder.table(VARIANTS, {"POS": pl.Int64, "PROVISIONAL_REF": pl.Boolean})
+        return self.folder.table(VARIANTS, {"POS": pl.Int64, "INFO": pl.Float64, "PROVISIONAL_REF": pl.Boolean})
 
     @property
     def knockoffs_path(self) -> Path:

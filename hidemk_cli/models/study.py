@@ -73,6 +73,7 @@ def traits_for(
         trait_type=inputs.trait_type,
         id_column=tables.id_column,
         minus_nine=tables.minus_nine,
+        missing_codes=tables.missing_code,
         pedigree_traits=pedigree,
     )
 
@@ -88,6 +89,7 @@ def read_study(knockoffs: Knockoffs, inputs: TraitInputs, tables: CovariateInput
         traits=traits,
         id_column=tables.id_column,
         minus_nine=tables.minus_nine,
+        missing_codes=tables.missing_code,
     )
     study = join_study(knockoffs, traits, own, families_spec)
     if families_spec == "auto":

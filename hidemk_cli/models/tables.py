@@ -77,6 +77,10 @@ def importance_table(fit: Fit, trait: int, follow_up: FollowUp | None = None) ->
         table = table.with_columns(
             JOINT_BETA=_rounded(beta), JOINT_SE=_rounded(se), JOINT_P=_p_values(z), VARIANCE=_rounded(variance, 3)
         )
+    if "INFO" in variants.columns:
+        table = table.with_columns(variants["INFO"])
+    if fit.plan["chr_set"]:
+        table = table.with_columns(CHR_SET=pl.lit(fit.plan["chr_set"], pl.Int64))
     return table.hstack(scores.get_columns()[first:])
 
 

@@ -9,6 +9,7 @@ import polars as pl
 
 from hidemk_cli.inputs.calls import MISSING
 from hidemk_cli.limits import require_disk
+from hidemk_cli.results.cells import word
 from hidemk_cli.writing import atomic_path
 
 BED_MAGIC = b"\x6c\x1b\x01"
@@ -40,10 +41,8 @@ def write_bfile(
             stack.enter_context(atomic_path(Path(f"{prefix}.{suffix}"), replace=force, private=private))
             for suffix in ("fam", "bim", "bed")
         )
-        people = samples.select(
-            pl.col("FID", "IID").str.replace_all(r"\s", "_"), PAT=0, MAT=0, SEX="SEX", PHENO=MISSING
-        )
-        sites = variants.select("CHROM", "ID", pl.lit(0).alias("CM"), "POS", "ALT", "REF")
+        people = samples.select(word(pl.col("FID", "IID")), PAT=0, MAT=0, SEX="SEX", PHENO=MISSING)
+        sites = variants.select(word(pl.col("CHROM", "ID")), pl.lit(0).alias("CM"), "POS", word(pl.col("ALT", "REF")))
         for table, path in ((people, fam), (sites, bim)):
             table.write_csv(path, separator="\t", include_header=False, quote_style="never")
         with bed.open("wb") as stream:

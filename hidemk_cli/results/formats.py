@@ -9,9 +9,10 @@ import polars as pl
 
 from hidemk_cli.errors import InputError, UsageError, nearest
 from hidemk_cli.inputs.calls import VARIANT_COLUMNS, variant_id
+from hidemk_cli.inputs.chromosomes import beyond_chr_set, canonical
 from hidemk_cli.inputs.scores import is_score
 from hidemk_cli.results.cells import MISSING_ALLELES, known, provisional, tidy, word
-from hidemk_cli.results.reference import settle_reference
+from hidemk_cli.results.reference import contig_names, settle_reference
 from hidemk_cli.results.vcf import vcf_parts
 from hidemk_cli.runtime import log
 from hidemk_cli.selection.columns import first_rows
@@ -22,7 +23,13 @@ ROWS_PER_WRITE = 100_000
 
 
 def write_table(
-    table: pl.DataFrame, stream: BinaryIO, *, format: str = "tsv", flank: float = 0, fasta: Path | None = None
+    table: pl.DataFrame,
+    stream: BinaryIO,
+    *,
+    format: str = "tsv",
+    flank: float = 0,
+    fasta: Path | None = None,
+    chr_set: int | None = None,
 ) -> None:
     """Write a table that has CHROM and POS. `flank` widens `bed` and `ranges`, in kb; `fasta` settles REF."""
     if format not in FORMATS:
@@ -35,6 +42,8 @@ def write_table(
         table = table.with_columns(pl.lit(".").alias(name) for name in VARIANT_COLUMNS if name not in table.columns)
     if fasta:
         table = settle_reference(table, fasta)
+    if format in ("vcf", "bed", "avinput"):
+        table = table.with_columns(variant_id(), _known_names(table, fasta, chr_set))
     if format in ("vcf", "avinput") and (unsettled := provisional(table).sum()):
         advice = "the FASTA does not settle them" if fasta else "--fasta settles them"
         log.warning("%s variants have a provisional REF and are marked PR; %s", f"{unsettled:,}", advice)
@@ -45,6 +54,23 @@ def write_table(
         text = io.BytesIO()
         part.write_csv(text, include_header=False, separator="\t", quote_style="never", null_value="NA")
         _write_all(stream, text.getvalue())
+
+
+def _known_names(table: pl.DataFrame, fasta: Path | None, chr_set: int | None) -> pl.Series:
+    """The FASTA's names for the chromosomes, or else X, Y and MT for the codes that only PLINK knows."""
+    names = table["CHROM"].cast(pl.String)
+    if fasta:
+        return names.replace(contig_names(names.unique(maintain_order=True), fasta))
+    if "CHR_SET" in table.columns:
+        chr_set = chr_set or table["CHR_SET"].cast(pl.Int64, strict=False).max()  # type: ignore[assignment]
+    codes = [name for name in names.unique().sort() if name.isdecimal() or name in ("XY", "PAR1", "PAR2")]
+    renamed = {name: form for name in codes if not (form := canonical(name, chr_set)).isdecimal() and form != name}
+    if any(beyond_chr_set(name, chr_set) for name in codes):
+        return names
+    if renamed:
+        changes = ", ".join(f"{name} as {form}" for name, form in renamed.items())
+        log.info("writing chromosome %s; for a species with more autosomes, give --chr-set", changes)
+    return names.replace(renamed)
 
 
 def _write_all(stream: BinaryIO, data: bytes) -> None:
@@ -93,7 +119,9 @@ def _spans(table: pl.DataFrame, flank: float) -> pl.DataFrame:
         edge = text.cast(pl.Int64, strict=False)
         if len(bad := text.filter(edge.is_null()).drop_nulls()):
             raise InputError(f"the table's column {name} holds '{bad[0]}', which is not a position")
-        table = table.with_columns((edge.fill_null(table["POS"]) + shift).clip(1, MAX_POSITION).alias(name))
+        edge = edge.fill_null(table["POS"])
+        widened = (edge + shift).clip(1)  # a flank alone does not take it past what PLINK reads
+        table = table.with_columns(widened.zip_with(edge > MAX_POSITION, widened.clip(1, MAX_POSITION)).alias(name))
     return _sorted(table, "START")
 
 

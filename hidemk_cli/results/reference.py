@@ -1,7 +1,9 @@
 """Settling which allele is REF from a reference genome."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
@@ -38,17 +40,28 @@ def settle_reference(table: pl.DataFrame, fasta: Path) -> pl.DataFrame:
     return table.with_columns(PROVISIONAL_REF=pl.when(settled).then(pl.lit("N")).otherwise("PROVISIONAL_REF"))
 
 
+def contig_names(chromosomes: pl.Series, fasta: Path) -> dict[str, str]:
+    with _opened(fasta) as genome:
+        return dict(_match_contigs(chromosomes, genome.references, fasta))
+
+
 def _fetch(sites: pl.DataFrame, fasta: Path) -> list[str | None]:
+    contigs = contig_names(sites["CHROM"].unique(maintain_order=True), fasta)
+    with _opened(fasta) as genome:
+        return [
+            genome.fetch(contigs[chromosome], position - 1, position - 1 + length) if ref and position else None
+            for chromosome, position, ref, length in sites.select("CHROM", "POS", "REF", "LENGTH").iter_rows()
+        ]
+
+
+@contextmanager
+def _opened(fasta: Path) -> Iterator[Any]:
     import pysam
 
     verbosity = pysam.set_verbosity(0)
     try:
         with pysam.FastaFile(str(fasta)) as genome:
-            contigs = dict(_match_contigs(sites["CHROM"].unique(maintain_order=True), genome.references, fasta))
-            return [
-                genome.fetch(contigs[chromosome], position - 1, position - 1 + length) if ref and position else None
-                for chromosome, position, ref, length in sites.select("CHROM", "POS", "REF", "LENGTH").iter_rows()
-            ]
+            yield genome
     except (OSError, ValueError) as error:
         raise InputError(
             f"{fasta}: cannot be read ({error}); it must be plain or bgzipped FASTA, indexed or in a writable folder"

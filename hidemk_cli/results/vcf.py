@@ -19,6 +19,7 @@ FIELDS = {
     "Q": ("1", "Float", "The group's q-value"),
     "E_VALUE": ("1", "Float", "The group's e-value, averaged over the draws"),
     "ALT_FREQ": ("1", "Float", "Frequency of ALT in the samples analysed"),
+    "INFO": ("1", "Float", "Imputation quality: the R2 of the dosages"),
     "BETA": ("1", "Float", "Marginal effect per copy of EFFECT_ALLELE"),
     "P": ("1", "Float", "Marginal p-value"),
     "SE": ("1", "Float", "Standard error of BETA"),

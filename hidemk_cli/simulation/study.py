@@ -5,10 +5,12 @@ from pathlib import Path
 import numpy as np
 
 from hidemk_cli.config import CohortSettings, PlantingSettings
+from hidemk_cli.errors import UsageError
 from hidemk_cli.knockoffs.groups import group_numbers, label_genes
 from hidemk_cli.runtime import log, random_stream
 from hidemk_cli.simulation import files
 from hidemk_cli.simulation.cohorts import simulate_cohort
+from hidemk_cli.simulation.imputing import write_imputed
 from hidemk_cli.simulation.planting import plant
 
 COVARIATE_SHARE = 0.1
@@ -17,7 +19,9 @@ COVARIATE_SHARE = 0.1
 def write_study(
     prefix: Path, design: CohortSettings, planting: PlantingSettings, traits: int, seed: int, force: bool
 ) -> None:
-    """PREFIX.bed, .bim, .fam, .pheno, .covar, .gtf and .causal."""
+    """PREFIX.bed, .bim, .fam, .pheno, .covar, .gtf and .causal, and any imputed copy of the genotypes."""
+    if design.untyped and not design.imputed:
+        raise UsageError("--untyped needs --imputed")
     cohort = simulate_cohort(
         kind=design.cohort,
         samples=design.samples,
@@ -51,6 +55,10 @@ def write_study(
     assert covariate is not None
     prefix.parent.mkdir(parents=True, exist_ok=True)
     files.write_plink(cohort, prefix, seed, force)
+    if design.imputed:
+        rng = random_stream(seed, "simulated imputation")
+        causal = rng.permutation(np.unique(np.concatenate([trait.causal for trait in planted.values()])))
+        write_imputed(cohort, prefix, causal[: round(design.untyped * len(causal))], rng, force)
     files.write_columns(
         cohort.samples, {name: trait.values.round(6) for name, trait in planted.items()}, Path(f"{prefix}.pheno"), force
     )

@@ -95,7 +95,9 @@ def write_fit(
             log.info("shard %s is trained; after the last, the same command without it finishes the fit", shard)
             return
         list(progress(crew.run(describe, [(None, trait) for trait in traits]), "fine-mapping", len(traits)))
-        workspace.save_table(fit.VARIANTS, knockoffs.variants.select(*VARIANT_COLUMNS, "GROUP", "PROVISIONAL_REF"))
+        workspace.save_table(
+            fit.VARIANTS, knockoffs.variants.select(*VARIANT_COLUMNS, "GROUP", "PROVISIONAL_REF", "^INFO$")
+        )
         log.info("%s: %d trait(s) fitted by the %s method", out, len(summaries), settings.method)
         assert isinstance(knockoffs.folder, Artifact)
         path = os.path.relpath(knockoffs.folder.path.resolve(), out.resolve())

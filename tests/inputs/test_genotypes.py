@@ -123,9 +123,9 @@ def test_dosages_are_kept_or_rounded(convert, form):
     assert read(**files)[1] == [[0, 1, 2, M, 2]]
 
 
-def test_calls_and_dosages_stand_in_for_each_other(vcf):
+def test_a_dosage_beats_a_call_which_stands_in_for_a_missing_one(vcf):
     files = vcf(["1 10 v A C GT:DS 0/0:0.75 ./.:1.25 1/1:. 0/1 ./.:."])
-    assert read(vcf=files)[1] == [[0, 1, 2, 1, M]]
+    assert read(vcf=files)[1] == [[1, 1, 2, 1, M]]
     assert read(vcf=files, dosages=True)[1] == [[24, 40, 64, 32, M]]
 
 

@@ -67,14 +67,22 @@ def _data(findings: Findings, fit: Fit) -> str:
     rules = [f"a minor allele count of at least {max(1, settings['mac'])}"]
     rules += [f"a minor allele frequency of at least {settings['maf']:g}"] * bool(settings["maf"])
     rules += [f"at most {100 * settings['geno']:g}% missing calls"]
+    imputed = "INFO" in fit.variants.columns
+    rules += [f"an imputation R2 of at least {settings['min_info']:g}"] if imputed else []
     drawn, fitted = fit.manifest["knockoffs"]["seed"], fit.manifest["seed"]
     seeds = f"seed {drawn}" if drawn == fitted else f"seed {drawn} for the knockoffs and {fitted} for the model"
     filled = " Missing calls were drawn from a model of the neighbouring variants."
+    filled *= bool(fit.plan["counts"].get("missing calls filled in"))
+    rounded = " Dosages were rounded to calls." * (imputed and settings["generator"] == "genotype")
     return (
-        f"We analysed the {'binary' if trait['binary'] else 'quantitative'} trait {trait['name']} in {samples} with "
+        f"We analysed the {trait_kind(trait)} trait {trait['name']} in {samples} with "
         f"hidemk {fit.manifest['hidemk_version']} ({seeds}), at "
-        f"{counted(len(findings.variants), 'variant')} with {listed(rules)}."
-    ) + filled * bool(fit.plan["counts"].get("missing calls filled in"))
+        f"{counted(len(findings.variants), 'variant')} with {listed(rules)}.{rounded}{filled}"
+    )
+
+
+def trait_kind(trait: dict[str, Any]) -> str:
+    return "time-to-event" if trait.get("events") else "binary" if trait["binary"] else "quantitative"
 
 
 def _groups(findings: Findings, fit: Fit) -> str:

@@ -48,6 +48,7 @@ _COLUMNS = (
     Column("PIP", "PIP", "The chance that the lead variant is causal", ".2f"),
     Column("EFFECT_ALLELE", "Allele", "The allele that BETA counts"),
     Column("ALT_FREQ", "Freq.", "Of the ALT allele", "#.2g"),
+    Column("INFO", "Info", "Imputation quality: the R2 of the lead variant's dosages", ".2f"),
     Column("BETA", "BETA", "The effect per allele, or log odds ratio; biased upward by selection", "#.3g"),
     Column("SE", "SE", "The standard error of BETA", "#.2g"),
     Column("P", "P", "Of BETA", ".2g"),
