@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from hidemk_cli.config import (
     CohortSettings,
+    Conditions,
     CovariateInputs,
     General,
     GenotypeInputs,
@@ -38,11 +39,12 @@ Place: TypeAlias = str | Path
 TableOrPlace: TypeAlias = "pl.DataFrame | str | Path"
 
 KNOCKOFFS_OPTIONS = (GenotypeInputs, CovariateInputs, KnockoffSettings, General)
-TRAIN_OPTIONS = (TraitInputs, CovariateInputs, TrainSettings, General)
+TRAIN_OPTIONS = (TraitInputs, Conditions, CovariateInputs, TrainSettings, General)
 SELECT_OPTIONS = (SelectSettings, General)
 RUN_OPTIONS = (
     GenotypeInputs,
     TraitInputs,
+    Conditions,
     CovariateInputs,
     KnockoffSettings,
     TrainSettings,
@@ -50,6 +52,7 @@ RUN_OPTIONS = (
     SlurmSettings,
     General,
 )
+REPLICATE_OPTIONS = (GenotypeInputs, TraitInputs, CovariateInputs, General)
 SIMULATE_OPTIONS = (CohortSettings, PlantingSettings, General)
 CALIBRATE_OPTIONS = (PlantingSettings, TrainSettings, SelectSettings, General)
 
@@ -89,24 +92,28 @@ def train(
 ) -> Path:
     """Fits each trait on originals and copies, into the folder `out`."""
     chosen = Options(TRAIN_OPTIONS, config, options)
+    from hidemk_cli.models.conditions import condition_ids
     from hidemk_cli.models.study import read_study
+    from hidemk_cli.models.training import check_questions
     from hidemk_cli.workflow.fitting import write_fit
 
+    check_questions(chosen[TrainSettings], chosen[TraitInputs])
+    conditions = condition_ids(chosen[Conditions].condition)
     with _opened(knockoffs) as folder:
         settings, general = chosen[TrainSettings], chosen[General]
-        study = read_study(folder, chosen[TraitInputs], chosen[CovariateInputs], settings.families)
+        study = read_study(folder, chosen[TraitInputs], chosen[CovariateInputs], settings.families, conditions)
         general = replace(general, device=choose_device(general.device))
         write_fit(folder, study, Path(out), settings, general, force=force, shard=shard)
     return Path(out)
 
 
-def importance(fit: Place, *, pheno_name: str | None = None) -> "pl.DataFrame":
-    """The scores of each variant's original, T0, and of its copies."""
+def importance(fit: Place, *, pheno_name: str | None = None, weights: bool = False) -> "pl.DataFrame":
+    """The scores of each variant's original, T0, and of its copies; or its `weights` in a polygenic score."""
     from hidemk_cli.models.fit import Fit
-    from hidemk_cli.models.tables import importance_table
+    from hidemk_cli.models.tables import importance_table, weights_table
 
     folder = Fit(Path(fit))
-    return importance_table(folder, folder.trait_index(pheno_name))
+    return (weights_table if weights else importance_table)(folder, folder.trait_index(pheno_name))
 
 
 def select(
@@ -211,6 +218,7 @@ def run(
     *,
     out: Place,
     layers: str | Sequence[str] = (),
+    knockoffs: Place | Sequence[Place] = (),
     report: bool = True,
     slurm: bool = False,
     dry_run: bool = False,
@@ -226,6 +234,13 @@ def run(
     specs = [spec for part in ([layers] if isinstance(layers, str) else layers) for spec in part.split(",")]
     if specs and options.get("groups"):
         raise UsageError("give --layers or --groups, not both")
+    folders = [Path(place) for place in ([knockoffs] if isinstance(knockoffs, str | Path) else knockoffs)]
+    drawing = {*option_names(GenotypeInputs, KnockoffSettings)} - {"genes", "chr_set", "families"}
+    stated = [name for name, value in options.items() if name in drawing and value not in (None, ())]
+    if folders and (stated := stated + ["layers"] * bool(specs) + ["shard"] * bool(shard) + ["prepare"] * prepare):
+        raise UsageError(
+            f"--{stated[0].replace('_', '-')} is for drawing copies, and those of --knockoffs are finished"
+        )
     if not slurm and (
         given := [name for name in option_names(SlurmSettings) if options.get(name)] + ["dry_run"] * dry_run
     ):
@@ -233,12 +248,14 @@ def run(
     from hidemk_cli.workflow.chain import Chain
     from hidemk_cli.workflow.slurm import submit_run
 
-    chain = Chain(Path(out), chosen, specs, report=report, force=force)
+    chain = Chain(Path(out), chosen, specs, folders, report=report, force=force)
     if slurm:
         local = {name: value for name, value in options.items() if name not in option_names(SlurmSettings)}
         return submit_run(
             chain,
-            as_arguments({**local, "config": config, "layers": specs, "report": report, "out": out}),
+            as_arguments(
+                {**local, "config": config, "layers": specs, "knockoffs": folders, "report": report, "out": out}
+            ),
             dry_run=dry_run,
         )
     if shard or prepare:
@@ -248,6 +265,14 @@ def run(
     else:
         chain.run()
     return []
+
+
+def replicate(run: Place, *, trait: str | None = None, config: Place | None = None, **options: Any) -> "pl.DataFrame":
+    """Each of a run's discoveries in a second cohort. `trait` is the run's, where it has several."""
+    Options(REPLICATE_OPTIONS, config, options)
+    from hidemk_cli.workflow.replication import replicate_run
+
+    return replicate_run(Path(run), trait, config, options)
 
 
 def simulate(*, out: Place, traits: int = 1, force: bool = False, config: Place | None = None, **options: Any) -> Path:

@@ -91,6 +91,21 @@ class TraitInputs:
     pheno: Path | None = option(PATH, "A table of traits.  [default: the .fam or .psam trait]", "FILE")
     pheno_name: tuple[str, ...] = option(NAMES, "Its columns to analyse.", "A,B", many=True)
     trait_type: str = option(["auto", "binary", "quantitative"], "How to read the trait.", default="auto")
+    event: tuple[str, ...] = option(
+        NAMES, "For a time to an event: the column with 1 for an event and 0 if censored.", "NAME", many=True
+    )
+    interact: str | None = option(
+        str, "A covariate, with two levels or continuous, that effects may differ by.", "NAME"
+    )
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """Traits."""
+
+    condition: tuple[str, ...] = option(
+        NAMES, "Variants to adjust for, whose groups are not tested: their IDs, or a file of them.", "IDS", many=True
+    )
 
 
 @dataclass(frozen=True)

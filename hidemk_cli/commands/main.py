@@ -13,7 +13,7 @@ from hidemk_cli import __version__
 from hidemk_cli.errors import HidemkError, LimitError
 
 COMMANDS = (
-    *("run", "knockoffs", "train", "importance", "select", "annotate", "report", "plot"),
+    *("run", "knockoffs", "train", "importance", "select", "annotate", "report", "plot", "replicate"),
     *("diagnose", "calibrate", "simulate", "export", "info", "config"),
 )
 

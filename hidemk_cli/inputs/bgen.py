@@ -28,7 +28,7 @@ FROM Variant ORDER BY file_start_position"""
 
 
 class BgenFile:
-    build = None
+    build: str | None = None
 
     def __init__(self, path: Path, sample: Path | None, ref_first: bool) -> None:
         self._path, self._ref_first, self._index = path, ref_first, Path(f"{path}.bgi")
@@ -180,7 +180,7 @@ def _allele_dosages(site: Any, allele: int, ploidy: np.ndarray) -> np.ndarray:
             found = np.where(ploidy, found * (3 - ploidy), np.float32(np.nan))
         return found if allele else np.subtract(2, found, out=found)
     chances, single = np.nan_to_num(site.probabilities), 2.0 * (np.arange(count) == allele)
-    double = np.tile(single, 2) if site.is_phased else sum(side == allele for side in np.tril_indices(count)) * 1.0
+    double = np.tile(single, 2) if site.is_phased else np.equal(np.tril_indices(count), allele).sum(axis=0)
     width = chances.shape[1]
     with np.errstate(invalid="ignore", divide="ignore"):
         found = np.where(ploidy == 1, chances[:, :count] @ single, chances @ double[:width]) / chances.sum(axis=1)

@@ -3,13 +3,14 @@
 import re
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
 from hidemk_cli import limits
+from hidemk_cli.config import CovariateInputs
 from hidemk_cli.errors import InputError, UsageError
 from hidemk_cli.inputs.layout import column_key
 from hidemk_cli.inputs.measurements import Measurements, read_measurements, with_words_as_status
@@ -28,6 +29,7 @@ _GROUPED_DIGITS = r"^-?[0-9]+([.,'\s][0-9]+)+$"  # such as 12,500 or 1 200,5: a 
 class Covariates:
     names: list[str]
     values: np.ndarray  # float64 (samples, covariates), NaN where missing
+    references: dict[str, str] = field(default_factory=dict)  # the first level of each column of categories
 
     def independent(self, rows: np.ndarray) -> "Covariates":
         """Those rows, without the columns that are constant there or that earlier columns and an intercept explain."""
@@ -49,7 +51,9 @@ class Covariates:
                 kept.append(column)
                 rest = residual[column, column + 1 :]
                 residual[column + 1 :, column + 1 :] -= np.outer(rest, rest / residual[column, column])
-        return Covariates([self.names[column] for column in kept], np.ascontiguousarray(values[:, kept]))
+        return Covariates(
+            [self.names[column] for column in kept], np.ascontiguousarray(values[:, kept]), self.references
+        )
 
 
 def read_covariates(
@@ -59,11 +63,13 @@ def read_covariates(
     names: Sequence[str] = (),
     categorical: Sequence[str] = (),
     traits: Sequence[Trait] = (),
+    also: str | None = None,
     id_column: str | None = None,
     minus_nine: str = "auto",
     missing_codes: Sequence[str] = (),
 ) -> Covariates:
-    """The columns in `names` and `categorical` or, with no `names`, all but the IDs and the traits."""
+    """The columns in `names` and `categorical` or, with no `names`, all but the IDs and the traits. The column
+    `also` is among them, if there is one."""
     if path is None:
         if names or categorical:
             raise UsageError("--covar-name and --categorical need --covar")
@@ -73,7 +79,11 @@ def read_covariates(
     )
     marked, named = measured.resolve(categorical), measured.resolve(names)
     coded: dict[str, np.ndarray] = {}
-    for column in dict.fromkeys((named or measured.columns) + marked):
+    references: dict[str, str] = {}
+    traits = [*traits, *(trait.event for trait in traits if trait.event)]
+    for column in dict.fromkeys(
+        [*(named or measured.columns), *marked, *filter(None, [also and measured.table.find(also)])]
+    ):
         if any(_holds_trait(measured, column, trait) for trait in traits):
             if column in named + marked:
                 raise UsageError(f"{measured.table.source}: {column} is the trait, so it cannot be a covariate too")
@@ -82,7 +92,10 @@ def read_covariates(
         values, words = measured.table.parse(column)
         grouped = measured.table.frame[column].str.contains(_GROUPED_DIGITS).to_numpy()
         if column in marked or (words & ~grouped).sum() > (grouped | ~np.isnan(values) & (values != -9)).sum():
-            coded |= _dummies(measured, column, has_words=bool(words.any()), marked=column in marked)
+            references[column], dummies = _dummies(
+                measured, column, has_words=bool(words.any()), marked=column in marked
+            )
+            coded |= dummies
         else:
             advice = f"; if the column holds categories, give --categorical {column}"
             measured.refuse_codes(column, values := measured.numbers(column, advice))
@@ -90,7 +103,23 @@ def read_covariates(
     for name, values in coded.items():
         if np.isnan(values).all():
             raise InputError(f"{measured.table.source}: covariate {name} is missing for every genotyped sample")
-    return Covariates(list(coded), np.column_stack([np.empty((len(samples), 0)), *coded.values()]))
+    return Covariates(list(coded), np.column_stack([np.empty((len(samples), 0)), *coded.values()]), references)
+
+
+def covariates_for(
+    tables: CovariateInputs, samples: pl.DataFrame, traits: Sequence[Trait], also: str | None
+) -> Covariates:
+    return read_covariates(
+        tables.covar,
+        samples,
+        names=tables.covar_name,
+        categorical=tables.categorical,
+        traits=traits,
+        also=also,
+        id_column=tables.id_column,
+        minus_nine=tables.minus_nine,
+        missing_codes=tables.missing_code,
+    )
 
 
 def read_labels(path: Path, samples: pl.DataFrame) -> pl.Series:
@@ -135,8 +164,10 @@ def _warn_of_twins(column: str, labels: list[str]) -> None:
             log.warning("covariate %s: %s and %s count as two levels", column, shown(twin), shown(label))
 
 
-def _dummies(measured: Measurements, column: str, *, has_words: bool, marked: bool) -> dict[str, np.ndarray]:
-    """An indicator for each level but the first, among the genotyped samples."""
+def _dummies(
+    measured: Measurements, column: str, *, has_words: bool, marked: bool
+) -> tuple[str, dict[str, np.ndarray]]:
+    """The first level among the genotyped samples, and an indicator for each of the others."""
     table = measured.table
     cells = _text(measured, column) if has_words else pl.Series(measured.numbers(column), nan_to_null=True)
     labels = [level if has_words else f"{level:.15g}" for level in cells.drop_nulls().unique().sort()]
@@ -144,7 +175,7 @@ def _dummies(measured: Measurements, column: str, *, has_words: bool, marked: bo
     known = ~np.isnan(codes)
     present = np.unique(codes[known]).astype(int)
     if not len(present):
-        return {column: codes}
+        return "", {column: codes}
     if not marked and len(present) > max(FEW_LEVELS, known.sum() // 2):
         raise InputError(
             f"{table.source}: covariate {column} is text with {len(present):,} different values in {known.sum():,} "
@@ -156,4 +187,6 @@ def _dummies(measured: Measurements, column: str, *, has_words: bool, marked: bo
     _warn_of_twins(column, [labels[code] for code in present])
     # A lone level stays, so that its missing values still drop samples and it is reported as constant.
     indicated = present[1:] if len(present) > 1 else present
-    return {f"{column}={labels[code]}": np.where(known, codes == code, np.nan) for code in indicated}
+    return labels[present[0]], {
+        f"{column}={labels[code]}": np.where(known, codes == code, np.nan) for code in indicated
+    }

@@ -35,6 +35,7 @@ class Genotypes:
         self, readers: Sequence[GenotypeFile], filters: VariantFilters, keep: Path | None, remove: Path | None
     ) -> None:
         self._readers, self._filters = readers, filters
+        self._recode: Callable[[Chunk], Chunk] = lambda chunk: chunk
         self.files = [path for reader in readers for path in reader.files]
         self.filters = filters.fingerprint()
         self.origins = filters.ranges.origins if filters.ranges else []
@@ -92,10 +93,9 @@ class Genotypes:
         self._meet_chromosomes()
         return self.contigs if all(reader.variants is not None or reader.contigs for reader in self._readers) else []
 
-    def restrict(self, wanted: Callable[[pl.DataFrame], pl.Series]) -> None:
-        """A further filter, which sees variants with their canonical CHROMOSOME."""
-        self._filters.wanted = wanted
-        self.__dict__.pop("variant_count", None)
+    def restrict(self, wanted: Callable[[pl.DataFrame], pl.Series], recode: Callable[[Chunk], Chunk]) -> None:
+        """Before any reading: a further filter, and a change to the chunks that pass."""
+        self._filters.wanted, self._recode = wanted, recode
 
     @property
     def contigs(self) -> list[str]:
@@ -121,7 +121,8 @@ class Genotypes:
                             continue
                         values, quality = decode(rows) if tested else _decoded_or_missing(decode, rows, len(columns))
                         species.see(False, rows, values, scale, reader.source)
-                        yield Chunk(rows.select(*VARIANT_COLUMNS, "PROVISIONAL_REF"), values, quality, tested)
+                        chunk = Chunk(rows.select(*VARIANT_COLUMNS, "PROVISIONAL_REF"), values, quality, tested)
+                        yield self._recode(chunk) if tested else chunk
         species.conclude()
         self.counts = self._sample_counts | counts
         if not given:

@@ -1,7 +1,7 @@
 """Traits, from a phenotype file or from the genotypes' own sample file."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +10,7 @@ import polars as pl
 from hidemk_cli.errors import InputError, UsageError
 from hidemk_cli.inputs.measurements import Measurements, read_measurements, with_words_as_status
 from hidemk_cli.inputs.tables import Table
-from hidemk_cli.runtime import log
+from hidemk_cli.runtime import log, quietly
 
 TRAIT_TYPES = ("auto", "binary", "quantitative")
 UNNAMED_TRAIT = "PHENO"
@@ -22,6 +22,10 @@ class Trait:
     name: str
     values: np.ndarray  # float64 per sample: NaN if missing; 0 or 1 if binary
     binary: bool
+    event: "Trait | None" = None  # if the values are times: 1 where the event was seen then, and 0 if censored
+
+    def of(self, samples: np.ndarray) -> "Trait":
+        return replace(self, values=self.values[samples], event=self.event and self.event.of(samples))
 
 
 class _PedigreeTable(Table):
@@ -36,6 +40,7 @@ def read_traits(
     samples: pl.DataFrame,
     *,
     names: Sequence[str] = (),
+    events: Sequence[str] = (),
     trait_type: str = "auto",
     id_column: str | None = None,
     minus_nine: str = "auto",
@@ -55,7 +60,8 @@ def read_traits(
         measured = Measurements(table, pedigree_traits.columns, rows, minus_nine, missing_codes)
     else:
         raise UsageError("the genotypes come with no trait; give --pheno")
-    columns = measured.resolve(names) or measured.columns
+    statuses = measured.resolve(events)
+    columns = measured.resolve(names) or [column for column in measured.columns if column not in statuses]
     if not columns:
         raise InputError(f"{measured.table.source}: has sample IDs but no trait")
     if len(columns) > 1 and not names:
@@ -66,7 +72,32 @@ def read_traits(
             raise UsageError(offer)
         log.warning("%s. The first is analysed, as by PLINK", offer)
         columns = columns[:1]
-    return [_trait(measured, column, trait_type, from_pedigree=pheno is None) for column in columns]
+    if not statuses:
+        return [_trait(measured, column, trait_type, from_pedigree=pheno is None) for column in columns]
+    if len(statuses) != len(columns) or set(statuses) & set(columns) or trait_type == "binary":
+        raise UsageError("--event: expected a column of its own for each trait, and each trait to be a time")
+    return [_timed(measured, *pair) for pair in zip(columns, statuses)]
+
+
+def _timed(measured: Measurements, time: str, status: str) -> Trait:
+    values = with_words_as_status(measured, status).numbers(status)
+    known = ~np.isnan(values)
+    if (values[known] == 2).any() and (values[known] > 0).all():
+        values -= 1  # as R's survival and PLINK code it
+    measured.table.refuse(known & (values != 0) & (values != 1), status, "is neither 1, an event, nor 0, censored")
+    with quietly():
+        times = _trait(measured, time, "quantitative", from_pedigree=False).values
+    known = ~np.isnan(times + (values := measured.aligned(values)))
+    if not (count := int(values[known].sum())):
+        raise InputError(f"{measured.table.source}: {status} has no event among the genotyped samples with a {time}")
+    log.info(
+        "trait %s: time to an event; %d events, %d censored, %d missing",
+        time,
+        count,
+        known.sum() - count,
+        (~known).sum(),
+    )
+    return Trait(time, np.where(known, times, np.nan), False, Trait(status, values, True))
 
 
 def _trait(measured: Measurements, name: str, trait_type: str, *, from_pedigree: bool) -> Trait:

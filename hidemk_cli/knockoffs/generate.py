@@ -14,7 +14,7 @@ from hidemk_cli.cohort.preparation import CohortFiles
 from hidemk_cli.cohort.relatives import families_from_file
 from hidemk_cli.config import CovariateInputs, General, GenotypeInputs, KnockoffSettings
 from hidemk_cli.errors import InputError, UsageError
-from hidemk_cli.inputs.covariates import read_covariates
+from hidemk_cli.inputs.covariates import covariates_for
 from hidemk_cli.inputs.genes import Genes, read_genes
 from hidemk_cli.inputs.genotypes import Genotypes, open_genotypes
 from hidemk_cli.inputs.traits import Trait
@@ -44,22 +44,15 @@ def read_source(
     settings: KnockoffSettings,
     genes: Genes | None,
     traits: Sequence[Trait] = (),
+    environment: str | None = None,
 ) -> Source:
-    """Checks every input but the genotypes' calls. The columns of `traits` are never covariates."""
+    """Checks every input but the genotypes' calls. The columns of `traits` are never covariates, and the
+    column `environment` always is."""
     component_count(settings.pcs)
     grouping = parse_grouping(settings.groups, genes)
     if genes:
         genes.check_matches(genotypes.stated_contigs, genotypes.build, str(genotypes.files[0]))
-    covariates = read_covariates(
-        tables.covar,
-        genotypes.samples,
-        names=tables.covar_name,
-        categorical=tables.categorical,
-        traits=traits,
-        id_column=tables.id_column,
-        minus_nine=tables.minus_nine,
-        missing_codes=tables.missing_code,
-    )
+    covariates = covariates_for(tables, genotypes.samples, traits, environment)
     kept = ~np.isnan(covariates.values).any(axis=1)
     if kept.sum() <= len(covariates.names) + 1:
         source = tables.covar or genotypes.files[0]

@@ -116,6 +116,10 @@ class Knockoffs:
         blocks, places = self._places  # format 1 stored them by block
         return cohort.gather(lambda block: self.folder.array(cohort.originals_name(block)), blocks[rows], places[rows])
 
+    def alt_counts(self, rows: np.ndarray) -> np.ndarray:
+        """Of the originals: float (rows, padded samples)."""
+        return unpack(self.originals_at(rows)) / self.scale
+
     def correlations(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
         """Between the originals of two sets of rows."""
         calls = (self.sampler.calls(self.originals_at(rows)) for rows in (left, right))

@@ -13,5 +13,5 @@ class Effect(IntEnum):
     OTHER = 4  # the network's
 
 
-# The words of the column KIND: the effects, and then the modes of inheritance that describe dominance.
-KINDS = (*(effect.name.lower() for effect in Effect), "recessive", "dominant", "overdominant")
+# The words of the column KIND: the effects, the modes of inheritance, and an effect that differs by environment.
+KINDS = (*(effect.name.lower() for effect in Effect), "recessive", "dominant", "overdominant", "gxe")

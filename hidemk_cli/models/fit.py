@@ -36,7 +36,7 @@ class Scores:
 
 @dataclass(frozen=True)
 class Description:
-    """Over variants, from the originals alone. Formats 1 and 2 lack the last four."""
+    """Over variants, from the originals alone. Formats 1 and 2 end at `partner`."""
 
     frequency: np.ndarray  # of the ALT allele
     beta: np.ndarray  # per ALT allele, in the trait's units or log odds; NaN where the variant is dropped
@@ -47,6 +47,9 @@ class Description:
     pip: np.ndarray | None = None
     signal: np.ndarray | None = None  # which of its group's credible sets holds it, from 1; or 0
     pairs: np.ndarray | None = None  # (pairs, 2): the rows that are likely to interact
+    weights: np.ndarray | None = None  # posterior mean effects, per ALT allele
+    levels: np.ndarray | None = None  # (7, variants), as `level_effects` gives them; (7, 0) with no environment
+    analysed: np.ndarray | None = None  # a bit for each sample of the copies: whether it had the trait
 
 
 @dataclass(frozen=True)

@@ -60,7 +60,7 @@ def score_trait(
     else:
         posterior = fit_posterior(columns, response, marginal, settings, seed)
         parts, stored = posterior.terms.credit(posterior.sizes), stored | _stored_terms(posterior)
-        if settings.hierarchy and len(regions := hierarchy_regions(posterior, settings)):
+        if settings.hierarchy and not response.timed and len(regions := hierarchy_regions(posterior, settings)):
             with _network_turn(columns.threads):
                 ensemble = fit_hierarchy(posterior, regions, settings, seed, checkpoints)
     if ensemble:

@@ -17,6 +17,8 @@ from hidemk_cli.runtime import log
 # How far a value may lie beyond the central 98%, in units of that range: for a normal trait, 11.6 and 3.5 SDs from the
 # mean. Methods fit the second, or a term with few carriers could score as high as a real effect on one outlier.
 WILD_SPANS, FITTED_SPANS = 2, 0.25
+ENVIRONMENT_RANGE = -1.5, 2.5  # four SDs to either side of a continuous one's mean
+_LEAST_VARIANCE = 0.01  # in any environment, relative to the mean
 _RIDGE = 1e-6  # keeps a covariate that predicts some cases perfectly from diverging
 
 
@@ -35,6 +37,9 @@ class State:
 class Response:
     """A quantitative trait is standardised. Samples with no value have a weight of 0 throughout."""
 
+    timed = False  # whether it is a time to an event
+    latent_variance = np.pi**2 / 3  # of the noise in a binary trait's liability
+
     def __init__(
         self,
         name: str,
@@ -43,9 +48,11 @@ class Response:
         covariates: np.ndarray,
         families: np.ndarray | None,
         leftovers: np.ndarray | float = 0,
+        environment: np.ndarray | None = None,
     ) -> None:
         """values: (samples,), NaN if missing. covariates: (known samples, k), independent. families: (samples,).
-        leftovers: (k,), for the covariates that are principal components."""
+        leftovers: (k,), for the covariates that are principal components. environment: (samples,), from 0 at one level
+        to 1 at another; it must be among the covariates."""
         known = ~np.isnan(values)
         self.name, self.binary, self.count = name, binary, int(known.sum())
         self.used = pad(known)
@@ -53,8 +60,9 @@ class Response:
             raise InputError(
                 f"trait {name}: {self.count} usable samples are too few for {covariates.shape[1]} covariates"
             )
-        if np.ptp(values[known]) == 0:
-            raise InputError(f"trait {name} is constant in the {self.count:,} samples that have every covariate")
+        self._refuse_constant(values[known])
+        self.environment = None if environment is None else pad(np.where(known, environment, 0))
+        self.precisions = self.used * 1.0  # of a quantitative trait's noise, relative to their mean
         self.values, self._tails, self.unit = np.zeros(len(self.used)), np.zeros(len(self.used)), 1.0
         self.values[self.used] = values[known] if binary else self._standardized(values[known])
         scaled = covariates / np.abs(covariates).max(axis=0, initial=np.finfo(float).tiny)
@@ -71,10 +79,30 @@ class Response:
         if np.abs(self.null.residual).max() < 0.5 if binary else explained:
             what = "separate the cases from the controls" if binary else "explain all of its variance"
             raise InputError(f"trait {name}: the covariates {what}, which leaves nothing for the variants")
+        if self.environment is not None:
+            if np.ptp(self.environment[self.used]) == 0:
+                raise InputError(f"trait {name}: the covariate of --interact does not vary among its samples")
+            if not binary:
+                self._weigh(self.environment[self.used])
         if families is not None:
             self._add_families(families[known])
         # What the ancestry that the components miss adds to the variance of a null variant's z-score.
         self.inflation = float(np.sum(leftovers * self._shares(np.linalg.inv(mixing))[1:])) if np.any(leftovers) else 0
+
+    def _refuse_constant(self, values: np.ndarray) -> None:
+        if np.ptp(values) == 0:
+            raise InputError(f"trait {self.name} is constant in the {self.count:,} samples that have every covariate")
+
+    def _weigh(self, environment: np.ndarray) -> None:
+        """The noise's log variance is a quadratic in the environment, fitted as a gamma regression."""
+        design, squares = np.vander(environment.clip(*ENVIRONMENT_RANGE), 3), self.null.residual[self.used] ** 2
+        squares, logs = squares / squares.mean() + _LEAST_VARIANCE, np.zeros(self.count)
+        inverse = np.linalg.pinv(design, 1e-9)
+        for _ in range(30):
+            step = design @ (inverse @ (squares * np.exp(-logs) - 1))
+            logs += step / max(1, np.abs(step).max())
+        self.precisions[self.used] = np.exp(-logs) / np.exp(-logs).mean()
+        self.null = self.profile(np.zeros(len(self.used)))
 
     def _shares(self, unmixing: np.ndarray) -> np.ndarray:
         """The variance that each covariate explains given the others, beyond chance, relative to the noise."""
@@ -161,14 +189,31 @@ class Response:
 
     def state(self, genetic: np.ndarray | float, coefficients: np.ndarray, effects: np.ndarray) -> State:
         predictor = (self.offset + genetic + coefficients @ self.design + effects[self.families]) * self.used
-        if self.binary:
-            softplus = np.maximum(predictor, 0) + np.log1p(np.exp(-np.abs(predictor)))
-            mean = np.exp(predictor - softplus)
-            weights, deviance = mean * (1 - mean) * self.used, 2 * (softplus - self.values * predictor) @ self.used
-        else:
-            mean, weights, deviance = predictor, self.used * 1.0, np.square(self.values - predictor).sum()
+        residual, weights, deviance = self._likelihood(predictor)
         deviance += _RIDGE * coefficients @ coefficients + effects @ effects / (self.family_variance or 1)
-        return State(coefficients, effects, predictor, (self.values - mean) * self.used, weights, deviance)
+        return State(coefficients, effects, predictor, residual, weights, deviance)
+
+    def _likelihood(self, predictor: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+        """Its slope and curvature in each sample's predictor, and the deviance."""
+        if not self.binary:
+            errors = self.values - predictor
+            return errors * self.precisions, self.precisions, (np.square(errors) * self.precisions).sum()
+        softplus = np.maximum(predictor, 0) + np.log1p(np.exp(-np.abs(predictor)))
+        mean, deviance = np.exp(predictor - softplus), 2 * (softplus - self.values * predictor) @ self.used
+        return (self.values - mean) * self.used, mean * (1 - mean) * self.used, deviance
+
+    def divergences(self, state: State) -> tuple[np.ndarray, np.ndarray]:
+        """For each sample of a binary trait: the null model's predictor less this one, and their KL divergence."""
+        gap, mean = self.null.predictor - state.predictor, self.values - state.residual
+        return gap, np.logaddexp(0, self.null.predictor) - np.logaddexp(0, state.predictor) - mean * gap
+
+    def skews(self) -> np.ndarray:
+        """Each sample's third cumulant over its second, under the null model."""
+        return (1 - 2 * (self.values - self.null.residual)) * self.binary
+
+    def information(self, state: State) -> np.ndarray:
+        """Of the coefficients."""
+        return self.system(state.weights)[2]
 
     def newton_step(self, state: State) -> tuple[np.ndarray, np.ndarray]:
         """Of the coefficients, and of the family effects."""
@@ -225,8 +270,7 @@ class Quadratic:
             state = response.profile(genetic, null)
             while (halved := response.profile(genetic / 2, null)).deviance < state.deviance - 1e-3:
                 genetic, state = genetic / 2, halved
-            gap, mean = null.predictor - state.predictor, response.values - state.residual
-            divergence = np.logaddexp(0, null.predictor) - np.logaddexp(0, state.predictor) - mean * gap
+            gap, divergence = response.divergences(state)
             secants = 2 * divergence / np.maximum(gap**2, 1e-4)
             self.weights = np.where(np.abs(gap) > 0.01, secants, state.weights).clip(null.weights / 20) * response.used
         # The information of x is sum(w x^2) - |directions x|^2 - sum(family_variances family_sums(w x)^2).

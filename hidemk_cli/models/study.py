@@ -1,7 +1,7 @@
 """Traits, covariates and families joined to a knockoffs folder's samples, and the joins that must be refused."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -10,12 +10,16 @@ import polars as pl
 from hidemk_cli.artifacts import digest
 from hidemk_cli.cohort.relatives import RELATED, families_from_fid, families_from_file
 from hidemk_cli.cohort.store import SAMPLE_COLUMNS
+from hidemk_cli.cohort.structure import COMPONENT
 from hidemk_cli.config import CovariateInputs, TraitInputs
 from hidemk_cli.errors import InputError
-from hidemk_cli.inputs.covariates import Covariates, read_covariates
+from hidemk_cli.inputs.covariates import Covariates, covariates_for
+from hidemk_cli.inputs.environment import Environment, find_environment
 from hidemk_cli.inputs.traits import Trait, read_traits
 from hidemk_cli.knockoffs.store import Knockoffs
+from hidemk_cli.models.conditions import as_covariates, rows_among, rows_named
 from hidemk_cli.models.response import Response
+from hidemk_cli.models.survival import Survival
 from hidemk_cli.runtime import log, quietly
 
 FEW_CASES = 20
@@ -29,6 +33,9 @@ class Study:
     families: np.ndarray | None
     origins: list[str]
     leftovers: dict[str, float]  # of the covariates that are principal components
+    environment: Environment | None = None
+    conditions: Sequence[str] = ()
+    untested: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))  # the rows of their groups
 
     @property
     def fingerprints(self) -> dict[str, str]:
@@ -36,30 +43,49 @@ class Study:
             "traits": traits_digest(self.traits),
             "covariates": digest(self.covariates.values),
             "families": digest(self.families),
-        }
+        } | questions_record(self.environment, self.conditions)
 
     def response(self, index: int) -> tuple[Response, dict[str, Any]]:
         """With a summary for the manifest."""
         trait = self.traits[index]
         covariates = self.covariates.independent(~np.isnan(trait.values))
         leftovers = np.array([self.leftovers.get(name, 0) for name in covariates.names])
-        response = Response(trait.name, trait.values, trait.binary, covariates.values, self.families, leftovers)
-        cases = int(response.values.sum()) if trait.binary else None
-        if cases is not None and (fewer := min(cases, response.count - cases)) < FEW_CASES:
+        given = covariates.values, self.families, leftovers, self.environment.shares if self.environment else None
+        if trait.event:
+            response: Response = Survival(trait.name, trait.values, trait.event.values, *given)
+        else:
+            response = Response(trait.name, trait.values, trait.binary, *given)
+        cases = int(response.values.sum()) if response.binary else None
+        if cases is not None and (fewer := cases if trait.event else min(cases, response.count - cases)) < FEW_CASES:
             log.warning("trait %s: with only %d in its smaller class, expect no discoveries", trait.name, fewer)
         summary = {
             "name": trait.name,
             "binary": trait.binary,
             "samples": response.count,
-            "cases": cases,
+            "cases": cases if trait.binary else None,
             "covariates": covariates.names,
             "family_variance": round(response.family_variance, 4),
             "origin": self.origins[index],
         }
+        if trait.event:
+            summary["events"] = cases
+        if self.environment:
+            summary |= {"environment": self.environment.name, "levels": self.environment.labels}
+        if self.conditions:
+            summary["conditions"] = list(self.conditions)
         return response, summary
 
 
+def questions_record(environment: Environment | None, conditions: Sequence[str]) -> dict[str, str]:
+    asked = {
+        "interact": environment and digest(environment.name, environment.values),
+        "condition": conditions and digest(conditions),
+    }
+    return {name: str(value) for name, value in asked.items() if value}
+
+
 def traits_digest(traits: Sequence[Trait]) -> str:
+    traits = [*traits, *(trait.event for trait in traits if trait.event)]
     return digest(*(part for trait in traits for part in (trait.name, trait.binary, trait.values)))
 
 
@@ -70,6 +96,7 @@ def traits_for(
         inputs.pheno,
         samples,
         names=inputs.pheno_name,
+        events=inputs.event,
         trait_type=inputs.trait_type,
         id_column=tables.id_column,
         minus_nine=tables.minus_nine,
@@ -78,53 +105,81 @@ def traits_for(
     )
 
 
-def read_study(knockoffs: Knockoffs, inputs: TraitInputs, tables: CovariateInputs, families_spec: str) -> Study:
+def read_for_copies(
+    knockoffs: Knockoffs, inputs: TraitInputs, tables: CovariateInputs
+) -> tuple[list[Trait], Covariates, Environment | None]:
     samples = knockoffs.samples
     traits = traits_for(samples, samples.drop(SAMPLE_COLUMNS), inputs, tables)
-    own = read_covariates(
-        tables.covar,
-        samples,
-        names=tables.covar_name,
-        categorical=tables.categorical,
-        traits=traits,
-        id_column=tables.id_column,
-        minus_nine=tables.minus_nine,
-        missing_codes=tables.missing_code,
-    )
-    study = join_study(knockoffs, traits, own, families_spec)
+    own = covariates_for(tables, samples, traits, inputs.interact)
+    return traits, own, find_environment(inputs.interact, samples, own, knockoffs.covariates)
+
+
+def read_study(
+    knockoffs: Knockoffs, inputs: TraitInputs, tables: CovariateInputs, families_spec: str, conditions: Sequence[str]
+) -> Study:
+    traits, own, environment = read_for_copies(knockoffs, inputs, tables)
+    study = join_study(knockoffs, traits, own, families_spec, environment, conditions)
     if families_spec == "auto":
         refuse_batches(study.traits, knockoffs)
     return study
 
 
-def join_study(knockoffs: Knockoffs, traits: Sequence[Trait], own: Covariates, families_spec: str) -> Study:
+def join_study(
+    knockoffs: Knockoffs,
+    traits: Sequence[Trait],
+    own: Covariates,
+    families_spec: str,
+    environment: Environment | None = None,
+    conditions: Sequence[str] = (),
+) -> Study:
     """The folder's covariates are always included."""
     kept, families = covariates_of(knockoffs, families_spec), families_of(knockoffs, families_spec)
-    for trait in traits:
+    for trait in [
+        *traits,
+        *(replace(each.event, values=each.event.values + 0 * each.values) for each in traits if each.event),
+    ]:
         known = ~np.isnan(trait.values)
         for name, values in zip(knockoffs.covariates.names, knockoffs.covariates.values[known].T):
             if (
-                np.ptp(values)
+                len(values)
+                and np.ptp(values)
+                and np.ptp(trait.values[known])
                 and abs(np.corrcoef(values, trait.values[known] / np.abs(trait.values[known]).max())[0, 1]) > 1 - 1e-9
             ):
                 raise InputError(
                     f"{knockoffs.folder.path}: was drawn given the covariate {name}, which is the trait {trait.name}; "
                     "draw it again with --covar-name leaving that out"
                 )
-    new = [
-        index
-        for index, values in enumerate(own.values.T)
-        if not any(np.array_equal(values, old) for old in kept.values.T)
-    ]
-    covariates = Covariates(
-        kept.names + [own.names[index] for index in new], np.hstack([kept.values, own.values[:, new]])
-    )
+    covariates, named = _joined(kept, own), rows_named(conditions, knockoffs)
+    adjusted = np.append(named, rows_among(covariates, knockoffs))
+    covariates = _joined(covariates, as_covariates(named, knockoffs))
+    if environment:
+        covariates = _with_environment(covariates, environment)
     if (incomplete := np.isnan(covariates.values).any(axis=1)).any():
         log.info("samples dropped for a missing covariate: %d", incomplete.sum())
-    traits = [Trait(trait.name, np.where(incomplete, np.nan, trait.values), trait.binary) for trait in traits]
+    traits = [replace(trait, values=np.where(incomplete, np.nan, trait.values)) for trait in traits]
     origins = [origin(trait, knockoffs.samples) for trait in traits]
     refuse_reuse(traits, origins, knockoffs.plan["range_origins"])
-    return Study(list(traits), covariates, families, origins, knockoffs.leftovers)
+    untested = np.flatnonzero(np.isin(knockoffs.groups, knockoffs.groups[adjusted]))
+    return Study(traits, covariates, families, origins, knockoffs.leftovers, environment, conditions, untested)
+
+
+def _joined(kept: Covariates, more: Covariates) -> Covariates:
+    """Without the columns that are there already."""
+    new = [
+        at
+        for at, values in enumerate(more.values.T)
+        if not any(np.array_equal(values, old, equal_nan=True) for old in kept.values.T)
+    ]
+    return Covariates(kept.names + [more.names[at] for at in new], np.hstack([kept.values, more.values[:, new]]))
+
+
+def _with_environment(covariates: Covariates, environment: Environment) -> Covariates:
+    """And its products with the principal components, as ancestry too may act differently in each (Keller 2014)."""
+    covariates = _joined(covariates, Covariates([environment.name], environment.values[:, None]))
+    components = [at for at, name in enumerate(covariates.names) if name.startswith(COMPONENT)]
+    names = [f"hidemk_x_{covariates.names[at]}" for at in components]
+    return _joined(covariates, Covariates(names, covariates.values[:, components] * environment.shares[:, None]))
 
 
 def covariates_of(knockoffs: Knockoffs, families_spec: str) -> Covariates:

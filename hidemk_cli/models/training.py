@@ -11,7 +11,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from hidemk_cli import limits
-from hidemk_cli.config import General, TrainSettings
+from hidemk_cli.config import General, TrainSettings, TraitInputs
 from hidemk_cli.errors import LimitError, UsageError
 from hidemk_cli.knockoffs.store import Knockoffs
 from hidemk_cli.models.columns import Columns
@@ -97,6 +97,13 @@ def check_settings(settings: TrainSettings) -> None:
         log.info("--method %s has no recipe, so `%s` is not used", settings.method, settings.recipe)
     if not settings.l1:
         raise UsageError("l1: expected at least one weight")
+
+
+def check_questions(settings: TrainSettings, inputs: TraitInputs) -> None:
+    if inputs.interact and (settings.method != "hidemk" or settings.for_comparison):
+        raise UsageError("--interact needs the default method and recipe")
+    if inputs.event and settings.method == "hidemk" and settings.for_comparison:
+        raise UsageError("--event cannot be used with the published recipes")
 
 
 def settings_record(settings: TrainSettings) -> dict[str, object]:

@@ -20,13 +20,14 @@ WINDOW, MARGIN, BINS = 100, 40, 32
 def genotype_chances(cohort: Cohort, rng: np.random.Generator) -> Iterator[np.ndarray]:
     """(samples, 3) for each variant in turn."""
     count, samples = cohort.genotypes.shape
-    typed, seeds, males = rng.random(count) < TYPED_SHARE, rng.integers(2**62, size=count), cohort.samples["SEX"] == 1
+    typed: np.ndarray = rng.random(int(count)) < TYPED_SHARE
+    seeds, males = rng.integers(2**62, size=int(count)), cohort.samples["SEX"] == 1
     on_x = cohort.variants["CHROM"] == "X"
     for first in range(0, count, WINDOW):
         rows = np.arange(max(0, first - MARGIN), min(count, first + WINDOW + MARGIN))
         true = cohort.genotypes[rows] - cohort.genotypes[rows].mean(axis=1, keepdims=True)
         true /= true.std(axis=1, keepdims=True)
-        noise = np.stack([np.random.default_rng(seed).standard_normal(samples) for seed in seeds[rows]])
+        noise = np.stack([np.random.default_rng(seed).standard_normal(int(samples)) for seed in seeds[rows]])
         measured = true + noise * (~typed[rows, None] * np.sqrt(1 / RELIABILITY - 1))
         predicted = np.linalg.solve(measured @ measured.T + np.eye(len(rows)), measured @ true.T).T @ measured
         for row in range(first, min(count, first + WINDOW)):

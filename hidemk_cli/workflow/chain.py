@@ -9,31 +9,30 @@ import numpy as np
 
 from hidemk_cli.artifacts import Workspace, digest, reading
 from hidemk_cli.config import (
-    CovariateInputs,
+    Conditions,
     General,
-    GenotypeInputs,
-    KnockoffSettings,
     Options,
     SelectSettings,
     TrainSettings,
     TraitInputs,
 )
 from hidemk_cli.devices import choose_device
-from hidemk_cli.inputs.traits import Trait
+from hidemk_cli.errors import UsageError
 from hidemk_cli.knockoffs import generate
-from hidemk_cli.knockoffs.groups import parse_grouping
 from hidemk_cli.knockoffs.store import Knockoffs, open_knockoffs
 from hidemk_cli.models import study
+from hidemk_cli.models.conditions import condition_ids, rows_named
 from hidemk_cli.models.fit import Claims, Fit, FollowUp
-from hidemk_cli.models.tables import ROW, importance_table, pairs_table, unresolved_table
-from hidemk_cli.models.training import Crew, settings_record
+from hidemk_cli.models.tables import ROW, importance_table, pairs_table, unresolved_table, weights_table
+from hidemk_cli.models.training import Crew, check_questions, settings_record
 from hidemk_cli.results.annotation import annotate_table
 from hidemk_cli.results.formats import write_table
 from hidemk_cli.runtime import log, quietly
 from hidemk_cli.selection.discoveries import apply_filter, check_options, select_groups
 from hidemk_cli.selection.layers import build_layers
+from hidemk_cli.workflow.copies import from_folders, from_genotypes
 from hidemk_cli.workflow.fitting import claims_of, write_fit
-from hidemk_cli.workflow.layout import FOLLOW_UP, GENES, PAIRS, RUN, SETS, UNRESOLVED, Layout, layer_names
+from hidemk_cli.workflow.layout import FOLLOW_UP, GENES, PAIRS, RUN, SETS, UNRESOLVED, WEIGHTS, Layout
 
 
 @dataclass(frozen=True)
@@ -55,26 +54,28 @@ class _Fitted:
 
 
 class Chain:
-    def __init__(self, out: Path, options: Options, layers: Sequence[str], *, report: bool, force: bool) -> None:
+    def __init__(
+        self, out: Path, options: Options, layers: Sequence[str], folders: Sequence[Path], *, report: bool, force: bool
+    ) -> None:
+        """With `folders` of finished copies, it draws none."""
         self.out, self.options, self.report, self.force = out, options, report, force
-        inputs, tables, first = options[GenotypeInputs], options[CovariateInputs], options[KnockoffSettings]
-        self.settings = [replace(first, groups=spec) for spec in layers or [first.groups]]
-        names = layer_names([settings.groups for settings in self.settings])
-        check_options(len(names), options[SelectSettings].fdr, names)
-        self.genes = generate.genes_of(inputs)
-
-        genotypes = generate.open_inputs(inputs)
-        self.traits = study.traits_for(genotypes.samples, genotypes.pedigree_traits, options[TraitInputs], tables)
-        source = generate.read_source(genotypes, inputs, tables, self.settings[0], self.genes, self.traits)
-        later = (parse_grouping(settings.groups, self.genes) for settings in self.settings[1:])
-        self.sources = [source, *(replace(source, grouping=grouping) for grouping in later)]
-        samples = genotypes.samples.filter(source.cohort.kept)
-        traits = [Trait(trait.name, trait.values[source.cohort.kept], trait.binary) for trait in self.traits]
-        study.refuse_reuse(traits, [study.origin(trait, samples) for trait in traits], genotypes.origins)
-        for trait in traits:
-            study.check_trait(trait, source.cohort.covariates)
-        self._kept_traits = traits
-        self.layout = Layout(names, [trait.name for trait in traits])
+        count = len(folders or layers) or 1
+        check_options(count, options[SelectSettings].fdr, [*map(str, range(count))])
+        check_questions(options[TrainSettings], options[TraitInputs])
+        self.conditions = condition_ids(options[Conditions].condition)
+        self.inputs = inputs = from_folders(options, folders) if folders else from_genotypes(options, layers)
+        self.sources, self.settings, self.genes, self.traits = (
+            inputs.sources,
+            inputs.settings,
+            inputs.genes,
+            inputs.traits,
+        )
+        self.layout = Layout(inputs.names, [trait.name for trait in self.traits])
+        self._places = list(folders) or [out / self.layout.knockoffs(layer) for layer in range(count)]
+        for knockoffs in inputs.folders:
+            if knockoffs.folder.path.resolve() == out.resolve():
+                raise UsageError(f"--out {out}: is the folder of the copies; choose another")
+            self._check(knockoffs)
 
     def workspace(self) -> Workspace:
         options, layout = self.options, self.layout
@@ -84,15 +85,14 @@ class Chain:
             "seed": seed,
             "layers": layout.layers,
             "traits": layout.traits,
-            "knockoffs": {
-                name: generate.recipe(source, own, seed)
-                for name, source, own in zip(layout.layers, self.sources, self.settings)
-            },
+            "knockoffs": dict(zip(layout.layers, self.inputs.recipes)),
             "train": settings_record(options[TrainSettings]),
             "select": asdict(options[SelectSettings]),
             "inputs": {
                 "traits": study.traits_digest(self.traits),
                 "genes": digest(self.genes and self.genes.table.write_csv()),
+                **({"covariates": digest(self.inputs.covariates.values)} if self.inputs.folders else {}),
+                **study.questions_record(self.inputs.environment, self.conditions),
             },
             "outputs": layout.tables() + reports + [GENES] * bool(self.genes),
         }
@@ -111,12 +111,16 @@ class Chain:
                 prepare_only=prepare_only,
                 force=self.force,
                 cohort_of=first if layer else None,
-                check=self._refuse_batches,
+                check=self._check,
             )
 
-    def _refuse_batches(self, knockoffs: Knockoffs) -> None:
+    def _check(self, knockoffs: Knockoffs) -> None:
+        """What can be known only once the cohort is prepared."""
+        rows_named(self.conditions, knockoffs)
+        if self.genes:
+            self.genes.check_matches(knockoffs.variants["CHROM"].unique(), knockoffs.plan["build"], "the genotypes")
         if self.options[TrainSettings].families == "auto":
-            study.refuse_batches(self._kept_traits, knockoffs)
+            study.refuse_batches(self.traits, knockoffs)
 
     def _general(self) -> General:
         return replace(self.options[General], device=choose_device(self.options[General].device))
@@ -124,18 +128,19 @@ class Chain:
     @contextmanager
     def _reading(self) -> Iterator[None]:
         with ExitStack() as held:
-            for layer in range(len(self.layout.layers)):
-                held.enter_context(reading(self.out / self.layout.knockoffs(layer)))
+            for place in self._places:
+                held.enter_context(reading(place))
             yield
 
     def studies(self) -> Iterator[tuple[Knockoffs, study.Study, Path]]:
         """Each layer's finished copies, the traits joined to them, and the place of its fit."""
         families = self.options[TrainSettings].families
-        for layer in range(len(self.layout.layers)):
-            knockoffs = open_knockoffs(self.out / self.layout.knockoffs(layer))
+        for layer, knockoffs in enumerate(map(open_knockoffs, self._places)):
             # No table is read again, as it may have come through a pipe. The folder holds the covariates.
-            spec = "auto" if families == self.settings[0].families else families
-            joined = study.join_study(knockoffs, self._kept_traits, knockoffs.covariates, spec)
+            spec = "auto" if self.sources and families == self.settings[0].families else families
+            joined = study.join_study(
+                knockoffs, self.traits, self.inputs.covariates, spec, self.inputs.environment, self.conditions
+            )
             yield knockoffs, joined, self.out / self.layout.fit(layer)
 
     def train(self, shard: str) -> None:
@@ -162,8 +167,6 @@ class Chain:
         layout, settings = self.layout, self.options[TrainSettings]
         fitted = []
         for knockoffs, joined, out in self.studies():
-            if self.genes:
-                self.genes.check_matches(knockoffs.variants["CHROM"].unique(), knockoffs.plan["build"], "the genotypes")
             write_fit(knockoffs, joined, out, settings, general, force=self.force)
             fitted.append(_Fitted(Fit(out), joined, Crew(knockoffs, settings, general)))
         if self.genes:
@@ -187,6 +190,7 @@ class Chain:
         if self.genes:
             found = {name: annotate_table(table, self.genes, source="the genotypes") for name, table in found.items()}
         found[layout.beside(trait, PAIRS)] = pairs_table(tables[0], follow_ups[0])
+        found[layout.beside(trait, WEIGHTS)] = weights_table(fitted[0].fit, trait)
         for name, table in (found | {layout.importance(trait, at): each for at, each in enumerate(tables)}).items():
             with workspace.writing(name) as stream:
                 write_table(table, stream)

@@ -18,10 +18,13 @@ class Estimates:
     def __init__(self, chain: Chain) -> None:
         """A file that does not list its variants is not read to count them, so its size on disk stands in."""
         self.chain, self.knockoffs, self.train = chain, chain.settings[0], chain.options[TrainSettings]
-        genotypes = chain.sources[0].cohort.genotypes
-        calls = sum(path.stat().st_size / (4 if path.suffix == ".vcf" else 0.1) for path in genotypes.files)
-        self.samples = len(genotypes.samples)
-        self.variants = genotypes.variant_count or math.ceil(calls / self.samples)
+        if folders := chain.inputs.folders:
+            self.samples, self.variants = folders[0].sample_count, len(folders[0].variants)
+        else:
+            genotypes = chain.sources[0].cohort.genotypes
+            calls = sum(path.stat().st_size / (4 if path.suffix == ".vcf" else 0.1) for path in genotypes.files)
+            self.samples = len(genotypes.samples)
+            self.variants = genotypes.variant_count or math.ceil(calls / self.samples)
         self.draws = self.knockoffs.draw_count(self.samples, self.variants)
         self._genotypes = self.samples * self.variants * len(chain.settings)
 
@@ -34,6 +37,7 @@ class Estimates:
         """In bytes: the originals and copies, and each trait's scores as arrays and as text."""
         columns = self.variants * len(self.chain.settings) * self.draws * (self.knockoffs.copies + 1)
         rows = self.variants + columns * self.knockoffs.copies / (self.knockoffs.copies + 1)
+        rows *= bool(self.chain.sources)
         return rows * generate.bytes_per_row(self.samples, self.knockoffs) + 16 * columns * len(self.chain.traits)
 
     def memory_and_minutes(self, step: str, tasks: int, cpus: int, gpu: bool) -> tuple[str, str]:

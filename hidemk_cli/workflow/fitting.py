@@ -17,6 +17,7 @@ from hidemk_cli.knockoffs.groups import group_numbers
 from hidemk_cli.knockoffs.store import Knockoffs
 from hidemk_cli.models import fit, tables, training
 from hidemk_cli.models.columns import Columns
+from hidemk_cli.models.effects import NO_EFFECT
 from hidemk_cli.models.response import Response
 from hidemk_cli.models.study import Study
 from hidemk_cli.models.tables import ROW
@@ -84,10 +85,13 @@ def write_fit(
         def score(columns: Columns, trait: int) -> None:
             checkpoints = _Checkpoints(workspace, f"{SCRATCH}/{trait + 1}-{columns.draw + 1}")
             scores = score_trait(columns, responses[trait], settings, general.seed, checkpoints)
+            scores.scores[study.untested], scores.effect[study.untested] = 0, NO_EFFECT
             workspace.save_arrays(fit.model_name(trait, columns.draw), scores.arrays())
 
         def describe(originals: Columns, trait: int) -> None:
-            summaries[trait].update(_describe(workspace, originals, responses[trait], trait, settings, general.seed))
+            summaries[trait].update(
+                _describe(workspace, originals, responses[trait], trait, study.untested, settings, general.seed)
+            )
 
         traits, tasks = range(len(responses)), untrained(workspace, knockoffs.draws, len(responses), shard)
         list(progress(crew.run(score, tasks), "scores", len(tasks)))
@@ -106,7 +110,13 @@ def write_fit(
 
 
 def _describe(
-    workspace: Workspace, originals: Columns, response: Response, trait: int, settings: TrainSettings, seed: int
+    workspace: Workspace,
+    originals: Columns,
+    response: Response,
+    trait: int,
+    untested: np.ndarray,
+    settings: TrainSettings,
+    seed: int,
 ) -> dict[str, Any]:
     """All that follows a trait's draws. Gives what the manifest says of it."""
     from hidemk_cli.models.description.follow_up import follow_up
@@ -123,6 +133,7 @@ def _describe(
         message = "trait %s: follows an ancestry that the markers measure poorly; allowing for that costs power"
         log.info(message, response.name)
     if crowds := training.crowds_of(knockoffs, [draw.scores for draw in draws], settings, response.binary):
+        crowds.leader[untested] = -1
         workspace.save_arrays(fit.piece_name(trait, "crowds"), asdict(crowds))
         summary["crowds"] = count = len(np.unique(crowds.leader[crowds.leader >= 0]))
         if count:

@@ -11,7 +11,9 @@ from hidemk_cli.artifacts import Kind
 RUN = Kind("run", ())
 GENES = "genes.tsv"  # the annotation that the run used, for its report
 # What goes with the first layer's discoveries.
-BESIDE = SETS, PAIRS, UNRESOLVED, FOLLOW_UP = "credible_sets.tsv", "pairs.tsv", "unresolved.tsv", "follow-up.npz"
+SETS, PAIRS, UNRESOLVED, WEIGHTS = "credible_sets.tsv", "pairs.tsv", "unresolved.tsv", "weights.tsv"
+FOLLOW_UP = "follow-up.npz"
+BESIDE = SETS, PAIRS, UNRESOLVED, WEIGHTS, FOLLOW_UP
 _RESERVED = {"knockoffs", "fit", "slurm", "scratch"}
 
 

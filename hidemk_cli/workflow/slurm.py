@@ -158,7 +158,8 @@ def _job(
     # Copies that differ were replaced when the run was prepared, so a shard of them has nothing to replace.
     force = ["--force"] * (chain.force and step != "shards")
     command = shlex.join([sys.executable, "-m", "hidemk_cli", "run", *arguments, *force, *STEPS[step].split()])
-    digests = (f"{file_state(path)}:{file_digest(path)}" for path in chain.sources[0].cohort.genotypes.files)
+    files = [path for source in chain.sources[:1] for path in source.cohort.genotypes.files]
+    digests = (f"{file_state(path)}:{file_digest(path)}" for path in files)
     lines = [
         "#!/bin/bash",
         *(f"#SBATCH {flag}" for flag in flags),

@@ -12,6 +12,7 @@ from hidemk_cli.models.effects import Effect
 from hidemk_cli.models.methods import score_trait
 from hidemk_cli.models.posterior.crowding import find_crowds
 from hidemk_cli.models.response import Response
+from hidemk_cli.models.survival import Survival
 from hidemk_cli.selection.knockoff_filter import group_scores, knockoff_statistics
 from tests.support import train_settings
 
@@ -49,7 +50,7 @@ def swapped(knockoffs, partners):
     return other
 
 
-def trait_with_every_effect(knockoffs, binary, rng):
+def trait_with_every_effect(knockoffs, binary, rng, question=None):
     frequency = knockoffs.variants["ALT_FREQ"].to_numpy()
     common = np.flatnonzero(np.abs(frequency - 0.5) < 0.3)
     calls = knockoffs.read(np.arange(len(frequency)))[:, 0, :2000] / knockoffs.scale
@@ -64,17 +65,24 @@ def trait_with_every_effect(knockoffs, binary, rng):
         + 1.5 * burden
         + rng.normal(size=2000)
     )
+    if question:
+        shares = rng.integers(2, size=2000) if binary else rng.normal(size=2000)
+        values += 3 * (shares - shares.mean()) * (calls[common[60]] - calls[common[60]].mean())
+        given = shares[:, None], np.arange(2000) // 4, 0, shares
+        if question == "event":
+            return Survival("y", -values, (rng.random(2000) < 0.5) * 1.0, *given)
+        return Response("y", (values > np.median(values)) * 1.0 if binary else values, binary, *given)
     values = (values > np.median(values)) * 1.0 if binary else values
     values[::7] = np.nan
     return Response("y", values, binary, rng.normal(size=(np.isfinite(values).sum(), 1)), np.arange(2000) // 4)
 
 
 @pytest.mark.parametrize("binary", [False, True])
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", [*METHODS, "environment", "event"])
 def test_swapping_the_data_swaps_the_scores(request, method, binary):
-    name, options = METHODS[method]
+    (name, options), question = METHODS.get(method, METHODS["default"]), None if method in METHODS else method
     knockoffs, rng = request.getfixturevalue(name), np.random.default_rng(3)
-    response, settings = trait_with_every_effect(knockoffs, binary, rng), train_settings(**options)
+    response, settings = trait_with_every_effect(knockoffs, binary, rng, question), train_settings(**options)
     partners = rng.integers(knockoffs.copies + 1, size=knockoffs.groups.max() + 1)[knockoffs.groups]
     exchange = np.tile(np.arange(knockoffs.copies + 1), (len(partners), 1))
     exchange[np.arange(len(partners)), partners], exchange[:, 0] = 0, partners
@@ -83,6 +91,9 @@ def test_swapping_the_data_swaps_the_scores(request, method, binary):
     before, after = (score_trait(each, response, settings, 1) for each in (columns, other))
     assert np.count_nonzero(before.scores[partners > 0]) >= 2
     np.testing.assert_array_equal(np.take_along_axis(after.scores, exchange, axis=1), before.scores)
+    if question:
+        terms = before.stored["terms"]
+        assert ((terms[:, 0] == Effect.INTERACTION) & (terms[:, 4] < 0)).any()  # with the environment
     if method in ("default", "burden"):
         expected = {Effect.ADDITIVE, Effect.DOMINANCE, Effect.INTERACTION} | (
             {Effect.BURDEN} if method == "burden" else set()

@@ -37,6 +37,8 @@ def marginal_tests(columns: Columns, response: Response, tested: np.ndarray | No
     null, described = response.null, response.with_tails().null
     if response.binary:
         linear, square = columns.scan(np.stack([response.used, null.weights, null.residual]))[:, [0, 1, 2, 2]]
+    elif response.environment is not None:
+        linear, square = columns.scan(np.stack([response.used, null.weights, null.residual, described.residual]))
     else:
         linear, square = columns.scan(np.stack([response.used, null.residual, described.residual]))[:, [0, 0, 1, 2]]
     variance = square[1] - linear[1].astype(np.float64) ** 2 / null.weights.sum()

@@ -5,6 +5,7 @@ import numpy as np
 from hidemk_cli.models.baselines.marginal import Marginal
 from hidemk_cli.models.columns import Columns
 from hidemk_cli.models.description.binary import binary_tests
+from hidemk_cli.models.description.hazards import hazard_tests
 from hidemk_cli.models.description.regression import Estimates, regress, t_as_z
 from hidemk_cli.models.effects import KINDS
 from hidemk_cli.models.response import Response
@@ -17,17 +18,18 @@ LARGE_VARIANCE = 0.05  # of a variant's effect in log odds, past which the covar
 
 
 def association(originals: Columns, response: Response, marginal: Marginal) -> Estimates:
-    """By least squares or, for a binary trait, Firth's estimate with a saddlepoint P."""
+    """By least squares or, for a binary trait, Firth's estimate with a saddlepoint P; or a hazard ratio."""
     tested = np.flatnonzero(np.isfinite(marginal.information[:, 0]))
     score, information = marginal.described_score[tested, 0], marginal.information[tested, 0]
     if response.binary:
-        beta, se, z = binary_tests(originals, response, tested)
+        beta, se, z = (hazard_tests if response.timed else binary_tests)(originals, response, tested)
         left = information / marginal.spread[tested, 0] ** 2  # by covariates and families
         beta, se, z = beta / left, se / np.sqrt(left), z / np.sqrt(left)
         large = (beta * marginal.spread[tested, 0]) ** 2 > LARGE_VARIANCE * response.null.weights.sum()
         for at in np.flatnonzero(large & (np.abs(z) > 3)):
             exact, _ = regress(response, originals.read(tested[[at]], np.zeros(1, int)) / originals.scale)
-            beta[at], se[at] = exact.beta[0], exact.se[0]
+            if np.isfinite(exact.beta[0]):
+                beta[at], se[at] = exact.beta[0], exact.se[0]
     else:
         deviance, freedom = response.with_tails().null.deviance, max(response.freedom - 1, 1)
         beta, se = score / information, np.sqrt((deviance - score**2 / information).clip(1e-9) / freedom / information)

@@ -4,7 +4,6 @@ import numpy as np
 from scipy.special import ndtri
 
 from hidemk_cli.arrays import chance_threshold
-from hidemk_cli.cohort.packing import unpack
 from hidemk_cli.models.baselines.marginal import marginal_tests
 from hidemk_cli.models.columns import Columns
 from hidemk_cli.models.description.association import association
@@ -25,11 +24,11 @@ _VALUES_AT_ONCE = 1 << 25
 def follow_up(originals: Columns, response: Response, description: Description, claims: Claims) -> FollowUp:
     leads, described = claims.leads, response.with_tails()
     joint, genetic = joint_effects(originals, described, leads)
-    if response.binary:  # of the liability, in which the logistic noise has this variance
-        total = response.given(genetic).null.predictor[response.used].var() + np.pi**2 / 3
+    if response.binary:  # of the liability, whose noise has a known variance
+        total = response.given(genetic).null.predictor[response.used].var() + response.latent_variance
     else:
         total = (response.values - described.offset)[response.used].var()
-    variances = [_counts(originals, leads[[at]])[0, response.used].var() for at in range(len(leads))]
+    variances = [originals.knockoffs.alt_counts(leads[[at]])[0, response.used].var() for at in range(len(leads))]
     strongest = leads[np.argsort(-np.abs(np.nan_to_num(joint[2])), kind="stable")]
     pairs, pair_effects = _pairs(originals, described.given(genetic), strongest, description, claims)
     if len(claims.signals) > len(leads):
@@ -50,11 +49,6 @@ def follow_up(originals: Columns, response: Response, description: Description, 
     )
 
 
-def _counts(originals: Columns, rows: np.ndarray) -> np.ndarray:
-    """Of the ALT allele."""
-    return unpack(originals.knockoffs.originals_at(rows)) / originals.scale
-
-
 def joint_effects(originals: Columns, response: Response, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """(3, rows) estimates, and the summed effect. Past what fits in memory, sets of chromosomes are fitted in turn."""
     found, chromosomes = np.empty((3, len(rows))), originals.chromosomes[rows]
@@ -65,7 +59,9 @@ def joint_effects(originals: Columns, response: Response, rows: np.ndarray) -> t
         before = genetics.sum(axis=0)
         for genetic, part in zip(genetics, parts):
             given = response.given(genetics.sum(axis=0) - genetic)
-            found[:, part], genetic[:] = regress(given, _counts(originals, rows[part]), len(rows) - len(part))
+            found[:, part], genetic[:] = regress(
+                given, originals.knockoffs.alt_counts(rows[part]), len(rows) - len(part)
+            )
         if len(parts) < 2 or np.square(genetics.sum(axis=0) - before).sum() < 1e-3 * len(rows):
             break
     return found, genetics.sum(axis=0)
@@ -92,7 +88,7 @@ def _pairs(
         ]
     found = np.empty((3, len(tried)))
     for estimates, pair in zip(found.T, tried):
-        values = _counts(originals, pair)
+        values = originals.knockoffs.alt_counts(pair)
         values = np.vstack([values, (values - values[:, given.used].mean(axis=1, keepdims=True)).prod(axis=0)])
         estimates[:] = np.array(regress(given, values, fitted - np.isin(pair, leads).sum())[0])[:, 2]
     pairs, order = np.array(tried, np.int64).reshape(-1, 2), np.argsort(-np.abs(found[2]), kind="stable")

@@ -1,4 +1,4 @@
-"""Several terms fitted together with the covariates and families: by least squares, or by Firth's method."""
+"""Several terms fitted together with the covariates and families: by least squares, Firth's method or Cox's."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -14,7 +14,7 @@ _LONGEST_STEP = 3.0  # in any sample's log odds
 
 
 class Estimates(NamedTuple):
-    """Per ALT allele, in the trait's units or log odds. NaN where there is none."""
+    """Per ALT allele, in the trait's units or as log odds or hazard ratios. NaN where there is none."""
 
     beta: np.ndarray
     se: np.ndarray
@@ -37,7 +37,7 @@ def regress(response: Response, values: np.ndarray, fitted_before: int = 0) -> t
     model, own = response.with_terms(values), slice(len(response.design), None)
     state = model.null
     for _ in range(100 if response.binary else 1):
-        if response.binary:
+        if response.binary and not response.timed:
             _, design, information = model.system(state.weights)
             whitened = solve_triangular(np.linalg.cholesky(information), design, lower=True)
             leverages, risks = np.einsum("ij,ij->j", whitened, whitened) * state.weights, model.values - state.residual
@@ -49,7 +49,7 @@ def regress(response: Response, values: np.ndarray, fitted_before: int = 0) -> t
         state = model.state(0, state.coefficients + size * step, state.family_effects + size * family_step)
         if longest < 1e-4:
             break
-    information, beta = model.system(state.weights)[2], state.coefficients[own]
+    information, beta = model.information(state), state.coefficients[own]
     variances, freedom = np.linalg.inv(information).diagonal()[own], model.freedom - fitted_before
     clear = (variances * information.diagonal()[own] < MOST_INFLATION) & (variances < 1e5) & (freedom > 0)
     se = np.where(

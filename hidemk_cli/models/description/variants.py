@@ -7,14 +7,16 @@ import numpy as np
 from hidemk_cli.config import TrainSettings
 from hidemk_cli.models.baselines.marginal import marginal_tests
 from hidemk_cli.models.columns import Columns
-from hidemk_cli.models.description.association import association, modes
+from hidemk_cli.models.description.association import MODE_MARGIN, association, modes
+from hidemk_cli.models.description.levels import level_effects
 from hidemk_cli.models.description.signals import credible_sets
-from hidemk_cli.models.effects import Effect
+from hidemk_cli.models.description.weights import score_weights
+from hidemk_cli.models.effects import KINDS, Effect
 from hidemk_cli.models.fit import Description
 from hidemk_cli.models.posterior.chains import Posterior, fit_posterior
 from hidemk_cli.models.response import Response
 
-LIKELY = 0.5
+LIKELY, POSSIBLE = 0.5, 0.005
 
 
 def describe(
@@ -24,6 +26,7 @@ def describe(
     marginal, count = marginal_tests(originals, response, usable), len(originals)
     kind, pip, signal = modes(originals, response, marginal), np.zeros(count), np.zeros(count, np.int8)
     partner, pairs = np.full(count, -1), np.empty((0, 2), np.int64)
+    weights = np.zeros(count, np.float32)
     if np.isfinite(marginal.information).any():
         posterior = fit_posterior(originals, response, marginal, settings, seed)
         terms, sizes = posterior.terms, posterior.terms.credit(posterior.sizes)[..., 0]
@@ -34,11 +37,33 @@ def describe(
 
         signal = credible_sets(terms.by_variant(*posterior.samples), pip, sizes.sum(axis=0), groups, purity)
         main = sizes.argmax(axis=0)
-        kind = np.where(np.isin(main, [Effect.INTERACTION, Effect.BURDEN]), main, kind).astype(np.int8)
+        paired = np.isin(
+            np.arange(count), [row for term in terms.further if len(term.factors) > 1 for row, _ in term.factors]
+        )
+        kind = np.where((main == Effect.BURDEN) | (main == Effect.INTERACTION) & paired, main, kind).astype(np.int8)
+        weights = score_weights(posterior)
         partner, pairs = _products(posterior, groups)
     minor = marginal.counts[:, 0] / (2 * response.count)
     beta, se, z = association(originals, response, marginal)
-    return Description(np.where(originals.flipped, 1 - minor, minor), beta, z, kind, partner, se, pip, signal, pairs)
+    levels = _levels(originals, response, groups, pip, signal)
+    kind[np.flatnonzero(np.nan_to_num(levels[-1]) ** 2 > MODE_MARGIN)] = KINDS.index("gxe")
+    frequency, analysed = np.where(originals.flipped, 1 - minor, minor), np.packbits(response.used)
+    return Description(frequency, beta, z, kind, partner, se, pip, signal, pairs, weights, levels, analysed)
+
+
+def _levels(
+    originals: Columns, response: Response, groups: np.ndarray, pip: np.ndarray, signal: np.ndarray
+) -> np.ndarray:
+    """(7, variants), for the credible sets of the likely groups, and the leads of the possible ones; else NaN."""
+    if response.environment is None:
+        return np.empty((7, 0), np.float32)
+    levels, rows = np.full((7, len(pip)), np.nan, np.float32), np.flatnonzero(signal)
+    sets = np.unique([groups[rows], signal[rows]], axis=1, return_inverse=True)[1].ravel()
+    np.maximum.at(best := np.zeros(len(rows)), sets, pip[rows])
+    held = np.bincount(groups, pip)[groups[rows]]
+    for row in rows[(pip[rows] >= 0.999 * best[sets]) & (held > POSSIBLE) | (held > LIKELY)]:
+        levels[:, row] = level_effects(response, originals.knockoffs.alt_counts(np.array([row]))[0])
+    return levels
 
 
 def _products(posterior: Posterior, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -89,7 +89,9 @@ def _fit_ensemble(
     replaced = [*(seen[:, None] * columns.width + np.arange(columns.width)).ravel()]
     for index, term in enumerate(terms.further, terms.column_count):
         first, last = term.factors[0][0], term.factors[-1][0]
-        if term.effect != Effect.BURDEN and first in seen and last in seen and last - first < settings.kernel_size:
+        if term.effect == Effect.BURDEN or term.with_environment:
+            continue
+        if first in seen and last in seen and last - first < settings.kernel_size:
             replaced.append(index)
     without = posterior.genetic - terms.combined(np.array(replaced), posterior.coefficients[replaced])
     offset, genetic = response.profile(without - without.mean()).predictor, posterior.genetic - posterior.genetic.mean()

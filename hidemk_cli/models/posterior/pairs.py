@@ -54,7 +54,7 @@ class PairScreen:
     def _z(self, factors: tuple[Column, ...]) -> float:
         values, response = self._centred(factors), self.terms.response
         spread = np.sqrt(self.weights @ values**2 + 1e-6)
-        cubes = self.weights * (1 - 2 * (response.values - response.null.residual)) * response.binary
+        cubes = self.weights * response.skews()
         return float(root_deviance(self.residual @ values / spread, cubes @ (values * values * values) / spread**3))
 
     def _variance_scores(self) -> np.ndarray:

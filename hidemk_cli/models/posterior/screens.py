@@ -10,7 +10,8 @@ from hidemk_cli.models.posterior.terms import Term, Terms
 MIN_HOMOZYGOTES = 5
 LEAST_CASES = 20  # with fewer, some product marks them all by chance, and the screens would not end
 BURDEN_Z = 2.0
-CHANCE_DOMINANCE = 3  # null columns that pass its screen
+CHANCE_DOMINANCE, CHANCE_ENVIRONMENT = 3, 20  # null columns that pass each screen
+LEAST_ALLELES = 20  # for an effect that differs by environment
 _NEIGHBOURHOOD, _EACH_ROUND = 200, 16  # a strong effect has more proxies than are worth a term
 _STRONG = 2.0  # past a threshold: such an effect may have hidden others, so the screens run again once it is fitted
 
@@ -28,6 +29,7 @@ class Screens:
         found = (
             self._burdens(sums[0, 0])
             | self._dominance(sums, weights.sum())
+            | self._environment(residual, weights)
             | self.pairs.find(residual, weights, scores)
         )
         new = {term: excess for term, excess in found.items() if term not in known}
@@ -62,9 +64,27 @@ class Screens:
             rarest = np.minimum(weight, (mean_square - mean) / 2).clip(1e-6)
             z = root_deviance(z, abs(1 - 2 * terms.response.values.sum() / terms.response.count) / np.sqrt(rarest))
         excess = z * enough * terms.alone * (terms.columns.scale == 1) - chance_threshold(CHANCE_DOMINANCE, terms.tests)
-        rows, slots = np.nonzero(excess > 0)
-        order = np.lexsort((-excess[rows, slots], rows // _NEIGHBOURHOOD))
-        rows, slots = rows[order], slots[order]
-        rank = np.arange(len(rows)) - np.searchsorted(rows // _NEIGHBOURHOOD, rows // _NEIGHBOURHOOD)
-        chosen = zip(rows[rank < _EACH_ROUND].tolist(), slots[rank < _EACH_ROUND].tolist())
-        return {Term(Effect.DOMINANCE, (column,), call): excess[column] for column in chosen for call in range(3)}
+        return _offered(Effect.DOMINANCE, excess)
+
+    def _environment(self, residual: np.ndarray, weights: np.ndarray) -> dict[Term, float]:
+        """Where a column's slope changes with the environment."""
+        if (terms := self.terms).response.environment is None:
+            return {}
+        vectors = np.stack([residual * terms.environments[2], weights * terms.environments[2] ** 2])
+        (score, linear), (_, square) = terms.columns.scan(vectors).astype(np.float64)
+        means, totals = terms.marginal.counts / terms.response.count, vectors.sum(axis=1)
+        z = np.abs(score - means * totals[0]) / np.sqrt(
+            np.maximum(square - 2 * means * linear + means**2 * totals[1], 1e-3)
+        )
+        z *= terms.alone & (terms.marginal.counts >= LEAST_ALLELES)
+        return _offered(Effect.INTERACTION, z - chance_threshold(CHANCE_ENVIRONMENT, terms.tests))
+
+
+def _offered(effect: Effect, excess: np.ndarray) -> dict[Term, float]:
+    """All three codings of the columns that are furthest past their threshold, in each neighbourhood."""
+    rows, slots = np.nonzero(excess > 0)
+    order = np.lexsort((-excess[rows, slots], rows // _NEIGHBOURHOOD))
+    rows, slots = rows[order], slots[order]
+    rank = np.arange(len(rows)) - np.searchsorted(rows // _NEIGHBOURHOOD, rows // _NEIGHBOURHOOD)
+    chosen = zip(rows[rank < _EACH_ROUND].tolist(), slots[rank < _EACH_ROUND].tolist())
+    return {Term(effect, (column,), call): excess[column] for column in chosen for call in range(3)}

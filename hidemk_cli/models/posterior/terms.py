@@ -13,11 +13,11 @@ from hidemk_cli.knockoffs.scans import combine_rows
 from hidemk_cli.models.baselines.marginal import Marginal
 from hidemk_cli.models.columns import Columns
 from hidemk_cli.models.effects import Effect
-from hidemk_cli.models.response import Response
+from hidemk_cli.models.response import ENVIRONMENT_RANGE, Response
 
 # How common each kind is taken to be until the trait says otherwise: additive; 0, 1 or 2 minor alleles standing apart;
-# a pair; a triple; a burden.
-KIND_SHARES = np.array([1, 0.05, 0.01, 0.15, 0.15, 0.15, 1])
+# a pair; a triple; a burden; a product with the environment, of which the user has raised the question.
+KIND_SHARES = np.array([1, 0.05, 0.01, 0.15, 0.15, 0.15, 1, 0.5])
 THIRD_FACTOR = 1e-3  # a triple's share of a pair's weight
 BURDEN_MAF = 0.01
 BURDEN_ONLY_COUNT = 10  # where there are burden terms, variants this rare have no term of their own
@@ -27,12 +27,20 @@ Column = tuple[int, int]  # a row and a slot
 
 class Term(NamedTuple):
     effect: Effect
-    factors: tuple[Column, ...]  # ascending; two or three for an interaction; for a burden, its first member
-    call: int = -1  # for dominance, the count of minor alleles that stands apart from the other two
+    factors: tuple[
+        Column, ...
+    ]  # ascending; two or three for an interaction, or one with the environment; a burden's first
+    # For dominance, the count of minor alleles that stands apart from the other two. With the environment: the effect
+    # is at its first level (0), at its second (1), or opposite at the two (2).
+    call: int = -1
+
+    @property
+    def with_environment(self) -> bool:
+        return self.effect == Effect.INTERACTION and len(self.factors) == 1
 
     @property
     def kind(self) -> int:
-        return (0, 1 + self.call, 2 + len(self.factors), 6)[self.effect]
+        return 7 if self.with_environment else (0, 1 + self.call, 2 + len(self.factors), 6)[self.effect]
 
 
 @dataclass
@@ -80,13 +88,21 @@ class Terms:
         groups, starts = np.unique(self.columns.groups[rows], return_index=True)
         return dict(zip(groups.tolist(), np.split(rows, starts[1:])))
 
+    @cached_property
+    def environments(self) -> np.ndarray:
+        """(3, samples): what a column is multiplied by, for each `call`."""
+        assert self.response.environment is not None
+        shares = self.response.environment.clip(*ENVIRONMENT_RANGE)
+        centred = shares - np.average(shares, weights=self.response.null.weights)
+        return np.array([1 - shares, shares, centred], np.float32) * self.response.used
+
     def burden_variances(self, rows: np.ndarray) -> np.ndarray:
         """(rows, slots): what each member adds to its burden's variance, LD aside."""
         return np.nan_to_num(self.burden_weights[rows, None] * self.marginal.spread[rows], posinf=0) ** 2
 
     def log_weight(self, term: Term) -> float:
         """Of its share among all the terms of its kind, admitted or not."""
-        if term.effect == Effect.INTERACTION:
+        if len(term.factors) > 1:
             return np.log(2 / self.tests**2 * THIRD_FACTOR ** (len(term.factors) - 2))
         return -np.log(self.columns.width * len(self.burdens) if term.effect == Effect.BURDEN else self.tests)
 
@@ -98,7 +114,7 @@ class Terms:
                 row[:] = row == term.call
             else:
                 derived = self._burden(*term.factors[0]) if term.effect == Effect.BURDEN else self.product(term.factors)
-                derived *= self.response.used
+                derived *= self.environments[term.call] if term.with_environment else self.response.used
                 row[:] = np.rint(derived * (127 / max(np.abs(derived).max(), 1e-30)))
         return values
 

@@ -64,6 +64,8 @@ def _data(findings: Findings, fit: Fit) -> str:
     samples = counted(trait["samples"], "sample")
     if trait["binary"]:
         samples += f" ({counted(trait['cases'], 'case')}, {counted(trait['samples'] - trait['cases'], 'control')})"
+    if events := trait.get("events"):
+        samples += f" ({counted(events, 'event')}), by Cox's model with Breslow's rule for ties,"
     rules = [f"a minor allele count of at least {max(1, settings['mac'])}"]
     rules += [f"a minor allele frequency of at least {settings['maf']:g}"] * bool(settings["maf"])
     rules += [f"at most {100 * settings['geno']:g}% missing calls"]
@@ -136,6 +138,7 @@ def _model(findings: Findings, fit: Fit) -> str:
             f"{settings['folds']}-fold cross-validation."
         )
     terms = ["additive", "dominance"] + ["screened two- and three-way interaction"] * (settings["pair_variants"] > 1)
+    terms += [f"gene-by-{name}" for name in filter(None, [_trait(findings, fit).get("environment")])]
     burdens = [each.plan["grouping"] not in ("ld", "none") for each in findings.fits]
     terms += ["burden" if all(burdens) else "(for genes, windows or supplied groups) burden"] * any(burdens)
     text = (
@@ -160,13 +163,19 @@ def _model(findings: Findings, fit: Fit) -> str:
 
 def _adjustment(findings: Findings, fit: Fit) -> str:
     trait = _trait(findings, fit)
-    own = [name.removeprefix("hidemk_") for name in trait["covariates"] if not name.startswith(COMPONENT)]
-    components = len(trait["covariates"]) - len(own)
+    names = [name for name in trait["covariates"] if not name.startswith("hidemk_x_")]
+    own = [name.removeprefix("hidemk_") for name in names if not name.startswith(COMPONENT)]
+    components = len(names) - len(own)
     own = list(dict.fromkeys("the larger FID groups" if re.fullmatch(r"FID\d+", name) else name for name in own))
     terms = own if len(own) <= 12 else [counted(len(own), "covariate")]
     terms += [counted(components, "principal component")] * bool(components)
     terms += ["a random effect of family"] * bool(trait["family_variance"])
-    return f"The model adjusted for {listed(terms)}." if terms else "The model had no covariates."
+    text = f"The model adjusted for {listed(terms)}." if terms else "The model had no covariates."
+    if "environment" in trait and not (trait["binary"] or trait.get("events")):
+        text += f" The residual variance was allowed to differ by {trait['environment']}."
+    if conditions := trait.get("conditions"):
+        text += f" The groups of the {counted(len(conditions), 'variant')} adjusted for were not tested."
+    return text
 
 
 def _filter(findings: Findings) -> str:
@@ -199,6 +208,7 @@ def _description(findings: Findings) -> str:
     if not findings.fits or findings.selection.sets[0] is None:
         return ""
     how = "Firth's logistic regression" if findings.summary["binary"] else "least squares"
+    how = "Cox regression" if findings.summary.get("events") else how
     return (
         f"Posterior inclusion probabilities and 95% credible sets came from a sum of single effects ({SUSIE}) fitted "
         f"to the original genotypes by Gibbs sampling. Effects were estimated by {how}, for each variant alone and "

@@ -12,7 +12,7 @@ from hidemk_cli.results.report import figures
 from hidemk_cli.results.report.canvas import Unavailable, counted
 from hidemk_cli.results.report.cohort import cohort_tables, unchecked
 from hidemk_cli.results.report.findings import LOCUS_GAP, Findings
-from hidemk_cli.results.report.methods import listed, methods
+from hidemk_cli.results.report.methods import listed, methods, trait_kind
 from hidemk_cli.results.report.tables import counts_tables, discoveries_table, further_tables
 
 DPI = 200  # of the dense layers of dots; all else is vector
@@ -26,7 +26,7 @@ def report_page(findings: Findings) -> bytes:
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    environment.filters |= {"counted": counted, "listed": listed, "image": _image}
+    environment.filters |= {"counted": counted, "listed": listed, "trait_kind": trait_kind, "image": _image}
     paragraph, references = methods(findings)
     page = environment.from_string(template).render(
         findings=findings,

@@ -49,13 +49,18 @@ _COLUMNS = (
     Column("EFFECT_ALLELE", "Allele", "The allele that BETA counts"),
     Column("ALT_FREQ", "Freq.", "Of the ALT allele", "#.2g"),
     Column("INFO", "Info", "Imputation quality: the R2 of the lead variant's dosages", ".2f"),
-    Column("BETA", "BETA", "The effect per allele, or log odds ratio; biased upward by selection", "#.3g"),
+    Column("BETA", "BETA", "The effect per allele, or log odds or hazard ratio; biased upward by selection", "#.3g"),
     Column("SE", "SE", "The standard error of BETA", "#.2g"),
     Column("P", "P", "Of BETA", ".2g"),
     Column("JOINT_BETA", "Joint BETA", "The effect given the other discoveries", "#.3g"),
     Column("JOINT_P", "Joint P", "Given the other discoveries", ".2g"),
     Column("VARIANCE", "Variance", "The share of the trait that the joint effect explains", ".2g"),
     Column("KIND", "Kind", "The kind of effect; recessive and dominant describe the minor allele"),
+    Column("LEVEL_1", "Level", "Of the environment"),
+    Column("BETA_1", "BETA there", "The effect at that level", "#.3g"),
+    Column("LEVEL_2", "Level", "Of the environment"),
+    Column("BETA_2", "BETA there", "The effect at that level", "#.3g"),
+    Column("GXE_P", "GxE P", "Of the difference between the two", ".2g"),
     Column("PARTNER", "Partner", "Of an interaction"),
     Column("WINS", "Wins", "The share of draws in which the original beat its copies", ".2f"),
     Column("GROUP", "Group", "What was tested"),
@@ -130,6 +135,8 @@ def counts_tables(findings: Findings) -> dict[str, dict[str, int]]:
         samples["samples analysed"] = trait["samples"]
         if trait["binary"]:
             samples |= {"cases": trait["cases"], "controls": trait["samples"] - trait["cases"]}
+        if events := trait.get("events"):
+            samples |= {"events": events, "censored": trait["samples"] - events}
     variants["variants kept"] = len(findings.variants)
     if findings.fits and (rare := findings.summary["variants_dropped"]):
         variants["variants too rare in this trait's samples, which score 0"] = rare
