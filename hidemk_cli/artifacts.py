@@ -30,7 +30,7 @@ from hidemk_cli.writing import PARTIAL_SUFFIX, atomic_path
 if TYPE_CHECKING:
     import polars as pl
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 RECIPE = "recipe.json"
 MANIFEST = "manifest.json"
 SCRATCH = "scratch"  # pieces that only an unfinished run needs

@@ -188,6 +188,15 @@ class Benchmark:
         prefix = write_genome(self.fresh(), *(size := (50_000, 200_000)), 5000, 0.5, self.seed)
         self.timer()("`run`, 5,000 causal variants", size, self.written(f"run --bfile {prefix} --pheno {prefix}.pheno"))
 
+    def bgen(self) -> None:
+        show, size = self.timer(), (20_000, 20_000)
+        prefix = api.simulate(out=self.fresh(), samples=size[0], variants=size[1], imputed=True, seed=self.seed)
+        reading = f"import hidemk_cli.inputs.genotypes as g; all(g.open_genotypes(bgen=['{prefix}.bgen']).chunks())"
+        show("Reading an 8-bit BGEN", size, self.command(f'"{sys.executable}" -c "{reading}"'))
+        for threads in sorted({1, thread_count(0)}) if shutil.which("plink2") else ():
+            files = f"--bgen {prefix}.bgen ref-last --sample {prefix}.sample --make-pgen --out {self.fresh()}"
+            show(f"`plink2 --make-pgen --threads {threads}`", size, self.command(f"plink2 {files} --threads {threads}"))
+
     def tables(self) -> None:
         row = table_printer("Work", "Size", "Seconds", "Peak GiB")
         rng, rows = np.random.default_rng(self.seed), np.arange(1_000_000)
@@ -330,7 +339,18 @@ class Benchmark:
 
 
 def main() -> None:
-    sections = ("cohorts", "genomes", "traits", "presets", "tables", "commands", "functions", "kernels", "biobank")
+    sections = (
+        "cohorts",
+        "genomes",
+        "traits",
+        "presets",
+        "bgen",
+        "tables",
+        "commands",
+        "functions",
+        "kernels",
+        "biobank",
+    )
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("sections", nargs="*", help=f"among {', '.join(sections)}")
     parser.add_argument("--seed", type=int, default=1, help="of the cohorts")

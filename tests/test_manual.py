@@ -14,7 +14,12 @@ PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md
 
 @pytest.mark.parametrize(
     ("page", "result"),
-    [("README.md", "results/discoveries.tsv"), ("docs/tutorial.md", "discoveries.tsv"), ("docs/api.md", "found.bed")],
+    [
+        ("README.md", "results/discoveries.tsv"),
+        ("docs/tutorial.md", "discoveries.tsv"),
+        ("docs/api.md", "found.bed"),
+        ("docs/questions.md", "replication.tsv"),
+    ],
 )
 def test_the_examples_run_and_make_discoveries(page, result, tmp_path):
     environment = os.environ | {

@@ -27,6 +27,16 @@ _INDEXED = """SELECT chromosome, position, rsid, allele1 || ',' || allele2, file
 FROM Variant ORDER BY file_start_position"""
 
 
+@contextmanager
+def root_logger_unchanged() -> Iterator[None]:
+    """The bgen package logs to the root logger, which would then print every later message a second time."""
+    logging.root.addHandler(silence := logging.NullHandler())
+    try:
+        yield
+    finally:
+        logging.root.removeHandler(silence)
+
+
 class BgenFile:
     build: str | None = None
 
@@ -64,18 +74,15 @@ class BgenFile:
 
     @contextmanager
     def _errors(self) -> Iterator[None]:
-        """The package logs to the root logger, which would then print every message a second time."""
-        logging.root.addHandler(silence := logging.NullHandler())
         try:
-            yield
+            with root_logger_unchanged():
+                yield
         except (ValueError, IndexError, RuntimeError, OverflowError, MemoryError, StopIteration) as error:
             raise InputError(
                 f"{self.source}: damaged or truncated BGEN ({' '.join(str(error).split())[:200]})"
             ) from error
         except sqlite3.Error as error:
             raise self._stale(str(error)) from error
-        finally:
-            logging.root.removeHandler(silence)
 
     def _stale(self, cause: str) -> InputError:
         return InputError(

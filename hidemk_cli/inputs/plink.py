@@ -76,7 +76,7 @@ class PlinkFiles:
         layouts = {count: names[:count] for count in range(5, len(names) + 1)}
         # A row that were dropped for its `#` would give every later sample the calls of another.
         table = _plink_table(
-            lines, path, "IID", layouts, data=pl.col("text").str.contains(r"^#\S*(\s+\S+){3}\s+[012]\s")
+            lines, path, "IID", layouts, data=pl.col("text").str.contains(r"^#\S*(\s+\S+){3}\s+([012]|-9|NA)(\s|$)")
         )
         ids, sex = table_ids(table), table.find("SEX")
         self.samples = ids.select(

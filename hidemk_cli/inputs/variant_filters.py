@@ -95,7 +95,7 @@ class VariantFilters:
         if self._ranges is not None:
             passes["variants outside --extract-ranges"] = pl.Series(self._ranges.contain(chromosomes, variants["POS"]))
         if self.wanted:
-            passes["variants not needed"] = self.wanted(variants)
+            passes["variants that match none of those sought"] = self.wanted(variants)
         passes["variants on Y or MT"] = ~chromosomes.is_in(["Y", "MT"])
         passes["variants with a negative position"] = variants["POS"] >= 0  # PLINK's mark for one to leave out
         counts[SEEN] += len(variants)

@@ -49,13 +49,13 @@ def as_covariates(rows: np.ndarray, knockoffs: Knockoffs) -> Covariates:
 
 
 def rows_among(covariates: Covariates, knockoffs: Knockoffs) -> np.ndarray:
-    """The variants that a covariate nearly equals. Only a covariate on the scale of a genotype is looked at."""
+    """The variants that a covariate nearly equals. Only numbers on the scale of a genotype are looked at."""
     from hidemk_cli.knockoffs.scans import scan_rows
 
     found, count = [np.empty(0, np.int64)], len(knockoffs.variants)
     for name, values in zip(covariates.names, covariates.values.T):
         known = ~np.isnan(values)
-        if not known.any() or not 0 < np.ptp(values[known]) <= 2 or name.startswith("hidemk_"):
+        if not known.any() or not 0 < np.ptp(values[known]) <= 2 or name.startswith("hidemk_") or "=" in name:
             continue
         standard = np.nan_to_num(values - values[known].mean()) / values[known].std()
         vectors, squares = pad(np.array([standard, known], np.float32) / np.float32(known.sum())), []

@@ -175,7 +175,7 @@ def _joined(kept: Covariates, more: Covariates) -> Covariates:
 
 
 def _with_environment(covariates: Covariates, environment: Environment) -> Covariates:
-    """And its products with the principal components, as ancestry too may act differently in each (Keller 2014)."""
+    """And its products with the principal components, as ancestry too may act differently in each."""
     covariates = _joined(covariates, Covariates([environment.name], environment.values[:, None]))
     components = [at for at, name in enumerate(covariates.names) if name.startswith(COMPONENT)]
     names = [f"hidemk_x_{covariates.names[at]}" for at in components]

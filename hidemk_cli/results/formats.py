@@ -43,7 +43,7 @@ def write_table(
     if fasta:
         table = settle_reference(table, fasta)
     if format in ("vcf", "bed", "avinput"):
-        table = table.with_columns(variant_id(), _known_names(table, fasta, chr_set))
+        table = table.with_columns("ID" if format == "vcf" else variant_id(), _known_names(table, fasta, chr_set))
     if format in ("vcf", "avinput") and (unsettled := provisional(table).sum()):
         advice = "the FASTA does not settle them" if fasta else "--fasta settles them"
         log.warning("%s variants have a provisional REF and are marked PR; %s", f"{unsettled:,}", advice)

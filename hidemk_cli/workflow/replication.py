@@ -162,8 +162,8 @@ def _refuse_overlap(
     if len(shared := shared_samples(*counts, namesakes)):
         names = ", ".join(map(shown, second.samples["IID"].gather(theirs[shared[:3]])))
         raise InputError(
-            f"{source}: overlaps the run's cohort: {len(shared):,} of its {len(theirs):,} samples have the genotypes of "
-            f"one analysed there, such as {names}; leave out any in both with --remove"
+            f"{source}: overlaps the run's cohort: {len(shared):,} of its {len(theirs):,} samples have the genotypes "
+            f"of one analysed there, such as {names}; leave out any in both with --remove"
         )
 
 

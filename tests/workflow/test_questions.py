@@ -183,3 +183,11 @@ def test_an_overlap_is_known_by_genotypes_and_not_by_ids(study):
     with pytest.raises(InputError, match="overlaps"):
         second(study, "renamed", calls=lambda x: np.hstack([cohort.genotypes[:, :50], x[:, 50:]]))
     assert len(second(study, "namesakes", calls=lambda _: cohort.genotypes[:, N:], samples=slice(N)))
+
+
+def test_no_discoveries_replicate_as_a_header(study):
+    folder = study[0]
+    assert run(study, "none", "y", fdr=0.001)[0].is_empty()
+    given = "--bfile", folder / "second", "--pheno", folder / "table", "--pheno-name", "y"
+    table = hidemk("replicate", folder / "none", *given).table
+    assert table.is_empty() and table.columns[-1] == "REP_P"
