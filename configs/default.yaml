@@ -14,7 +14,7 @@ knockoffs:
   maf: 0
   mac: 11
   geno: 0.1
-  min_info: 0.8
+  min_info: 0.3
   pcs: auto
   families: auto
 

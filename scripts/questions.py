@@ -72,7 +72,7 @@ def interact(arguments: argparse.Namespace) -> None:
             errors = standardize(rng.normal(0, np.where(sex == 1, 1, ratio)))
             scores, found = analyse(study, {"Y": 0.085 * (3 - 2 * sex) * values.sum(axis=0) + errors}, interact="SEX")
             outcomes[noise, "hidemk"].append(judge(study, scores, found["GROUP"], rows))
-            model = "--glm", "sex", "interaction", "--tests", "1,3"
+            model = "--glm", "sex", "interaction", "allow-no-covars", "--tests", "1,3"
             plink2("--bfile", prefix, "--pheno", f"{prefix}.tsv", *model, "--out", prefix)
             tests = pl.read_csv(f"{prefix}.Y.glm.linear", separator="\t", null_values="NA")
             hits = tests.filter(pl.col("TEST") == "USER_2DF", pl.col("P") < 5e-8)["ID"]

@@ -19,6 +19,7 @@ from hidemk_cli.runtime import in_parallel, log
 
 BLOCK_VARIANTS = 1024
 BLOCK_MARGIN = 256  # variants that always separate a block from the next but one
+LEAST_QUALITY = 0.3  # for which LD is corrected; any further, and chance correlations would make groups
 INTERGENIC_WINDOW = 100_000
 
 
@@ -70,7 +71,9 @@ def label_groups(
     chromosome = pl.col("CHROM").first().over("CONTIG")
     spans = chromosome_spans(variants)
     if grouping.kind == "ld":
-        numbers = in_parallel(lambda span: _ld_clusters(span, calls, samples, grouping.size, linkage), spans, threads)
+        quality = variants.get_column("INFO", default=pl.ones(len(variants), eager=True)).to_numpy()
+        given = calls, samples, quality.clip(LEAST_QUALITY), grouping.size, linkage
+        numbers = in_parallel(lambda span: _ld_clusters(span, *given), spans, threads)
         label = pl.format("{}_{}", chromosome, pl.lit(pl.Series(np.concatenate(list(numbers)))).rank("dense"))
     elif grouping.kind == "none":
         label = pl.format("{}_{}", chromosome, pl.int_range(1, pl.len() + 1))
@@ -86,9 +89,13 @@ def label_groups(
 
 
 def _ld_clusters(
-    span: range, calls: Callable[[np.ndarray], np.ndarray], samples: int, cut: float, method: str
+    span: range, calls: Callable[[np.ndarray], np.ndarray], samples: int, quality: np.ndarray, cut: float, method: str
 ) -> np.ndarray:
-    """Each variant's first fellow member. A window of two blocks slides along and settles the earlier groups."""
+    """Each variant's first fellow member. A window of two blocks slides along and settles the earlier groups.
+
+    Correlations are corrected for attenuation: a proxy adds to what is known of a poorly imputed cause, and would be a
+    discovery of its own.
+    """
     from scipy.cluster.hierarchy import fcluster, linkage
     from scipy.spatial.distance import squareform
 
@@ -99,7 +106,9 @@ def _ld_clusters(
         clusters = np.zeros(len(rows), int)
         if len(rows) > 1:
             packed = calls(span.start + rows)
-            distance = np.clip(1 - np.abs(squareform(correlations(packed, packed, samples), checks=False)), 0, 1)
+            scales = quality[span.start + rows].astype(np.float32) ** -0.5
+            linked = correlations(packed, packed, samples) * scales * scales[:, None]
+            distance = np.clip(1 - np.abs(squareform(linked, checks=False)), 0, 1)
             clusters = fcluster(linkage(distance, method), 1 - cut + 1e-6, "distance")
         _, first, inverse = np.unique(clusters, return_index=True, return_inverse=True)
         leader = rows[first][inverse]

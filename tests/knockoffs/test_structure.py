@@ -8,8 +8,9 @@ from scipy.spatial.distance import squareform
 from sklearn.metrics import adjusted_rand_score
 
 from hidemk_cli import api
+from hidemk_cli.cohort.packing import pack
 from hidemk_cli.errors import InputError, UsageError
-from hidemk_cli.knockoffs.groups import BLOCK_MARGIN, assign_blocks, label_genes
+from hidemk_cli.knockoffs.groups import BLOCK_MARGIN, Grouping, assign_blocks, label_genes, label_groups
 from hidemk_cli.knockoffs.store import open_knockoffs
 from hidemk_cli.simulation.cohorts import simulate_cohort
 from tests.support import write_calls, write_table
@@ -100,3 +101,12 @@ def test_families_come_from_the_fid_the_genotypes_or_a_file(tmp_path):
     ):
         assert knockoffs.plan["families_from"] == origin
         assert adjusted_rand_score(cohort.families, knockoffs.samples["FAMILY"]) >= least
+
+
+def test_poorly_imputed_proxies_share_a_group():
+    rng = np.random.default_rng(0)
+    true = rng.binomial(2, 0.4, 4000)
+    calls = pack(np.array([np.where(rng.random(4000) < 0.6, true, rng.permutation(true)) for _ in range(2)], np.int8))
+    variants = pl.DataFrame({"CHROM": "1", "CONTIG": "1", "POS": [1, 2]})
+    for table, count in ((variants, 2), (variants.with_columns(INFO=0.36), 1)):
+        assert label_groups(Grouping("ld", 0.5), table, calls.__getitem__, 4000, "average", 1).n_unique() == count
