@@ -1,12 +1,13 @@
-PYTHON ?= python3
+# pgenlib has no wheel for Python 3.15 yet.
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 
 .PHONY: install demo test lint fuzz crosscheck benchmark
 
 install: .venv/installed
 
-.venv/installed: pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
+.venv/installed: pyproject.toml constraints.txt .python-version
+	$(PYTHON) -m venv --clear .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[test,lint]'
 	touch $@
 
@@ -33,11 +34,13 @@ fuzz: install
 benchmark: install
 	$(BIN)/python scripts/benchmark.py
 
-# pandas-plink needs NumPy 1, so it has an environment of its own.
+# pandas-plink needs NumPy 1, so it has an environment of its own, on the last Python that NumPy 1 was built for.
+CROSSCHECK_PYTHON ?= python3.12
+
 crosscheck: install .venv-crosscheck/installed
 	$(BIN)/python scripts/crosscheck.py --pandas-plink-python .venv-crosscheck/bin/python
 
 .venv-crosscheck/installed:
-	$(PYTHON) -m venv .venv-crosscheck
+	$(CROSSCHECK_PYTHON) -m venv .venv-crosscheck
 	.venv-crosscheck/bin/pip install --quiet pandas-plink==2.3.2
 	touch $@

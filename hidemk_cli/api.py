@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 from hidemk_cli.config import (
     CohortSettings,
@@ -35,8 +35,8 @@ if TYPE_CHECKING:
 
     from hidemk_cli.knockoffs.store import Knockoffs
 
-Place: TypeAlias = str | Path
-TableOrPlace: TypeAlias = "pl.DataFrame | str | Path"
+type Place = str | Path
+type TableOrPlace = pl.DataFrame | Place
 
 KNOCKOFFS_OPTIONS = (GenotypeInputs, CovariateInputs, KnockoffSettings, General)
 TRAIN_OPTIONS = (TraitInputs, Conditions, CovariateInputs, TrainSettings, General)
@@ -107,7 +107,7 @@ def train(
     return Path(out)
 
 
-def importance(fit: Place, *, pheno_name: str | None = None, weights: bool = False) -> "pl.DataFrame":
+def importance(fit: Place, *, pheno_name: str | None = None, weights: bool = False) -> pl.DataFrame:
     """The scores of each variant's original, T0, and of its copies; or its `weights` in a polygenic score."""
     from hidemk_cli.models.fit import Fit
     from hidemk_cli.models.tables import importance_table, weights_table
@@ -124,7 +124,7 @@ def select(
     layer: int = 1,
     config: Place | None = None,
     **options: Any,
-) -> "pl.DataFrame":
+) -> pl.DataFrame:
     """The discoveries of one importance table or, by the multilayer filter, of one `layer` among several."""
     settings = Options(SELECT_OPTIONS, config, options)[SelectSettings]
     from hidemk_cli.inputs.importance import read_importance
@@ -140,7 +140,7 @@ def select(
     return selection.table(layer - 1, everything=all, variants=variants, sets=sets)
 
 
-def annotate(table: TableOrPlace, *, genes: Place, chr_set: int | None = None) -> "pl.DataFrame":
+def annotate(table: TableOrPlace, *, genes: Place, chr_set: int | None = None) -> pl.DataFrame:
     """Adds GENE, LOCATION and DISTANCE, and CS_GENES for a table with credible sets."""
     from hidemk_cli.inputs.genes import read_genes
     from hidemk_cli.inputs.importance import read_variant_table
@@ -154,7 +154,7 @@ def annotate(table: TableOrPlace, *, genes: Place, chr_set: int | None = None) -
 
 
 def write(
-    table: "pl.DataFrame",
+    table: pl.DataFrame,
     out: Place | None = None,
     *,
     format: str = "tsv",
@@ -267,7 +267,7 @@ def run(
     return []
 
 
-def replicate(run: Place, *, trait: str | None = None, config: Place | None = None, **options: Any) -> "pl.DataFrame":
+def replicate(run: Place, *, trait: str | None = None, config: Place | None = None, **options: Any) -> pl.DataFrame:
     """Each of a run's discoveries in a second cohort. `trait` is the run's, where it has several."""
     Options(REPLICATE_OPTIONS, config, options)
     from hidemk_cli.workflow.replication import replicate_run
@@ -286,7 +286,7 @@ def simulate(*, out: Place, traits: int = 1, force: bool = False, config: Place 
 
 def calibrate(
     *knockoffs: Place, traits: int = 40, planted_families: Place = "auto", config: Place | None = None, **options: Any
-) -> "pl.DataFrame":
+) -> pl.DataFrame:
     """The FDR and the power, with standard errors, on traits planted on a folder's own genotypes."""
     chosen = Options(CALIBRATE_OPTIONS, config, options)
     from hidemk_cli.simulation import calibration
@@ -297,7 +297,7 @@ def calibrate(
         return calibration.calibrate(layers, *settings, traits, str(planted_families))
 
 
-def diagnose(knockoffs: Place, *, draw: int = 1, config: Place | None = None, **options: Any) -> "pl.DataFrame":
+def diagnose(knockoffs: Place, *, draw: int = 1, config: Place | None = None, **options: Any) -> pl.DataFrame:
     """For each group: how close its copies are to it, and how well they match its frequencies and LD."""
     threads = thread_count(Options((General,), config, options)[General].threads)
     from hidemk_cli.knockoffs import diagnostics
@@ -326,7 +326,7 @@ def info(path: Place) -> dict[str, str]:
 
 
 @contextmanager
-def _opened(path: Place, draw: int = 1) -> Iterator["Knockoffs"]:
+def _opened(path: Place, draw: int = 1) -> Iterator[Knockoffs]:
     from hidemk_cli.artifacts import reading
     from hidemk_cli.knockoffs.store import open_knockoffs
 

@@ -111,7 +111,7 @@ class Folder:
         with self._reading(name) as path:
             return json.loads(path.read_bytes())
 
-    def table(self, name: str, types: Mapping[str, Any]) -> "pl.DataFrame":
+    def table(self, name: str, types: Mapping[str, Any]) -> pl.DataFrame:
         """Columns that `types` does not name are text."""
         import polars as pl
 
@@ -219,7 +219,7 @@ class Workspace(Folder):
         self.recipe = json.loads(json.dumps({**header, **recipe}))
         self._locks, self._own_lock = ExitStack(), path
 
-    def __enter__(self) -> "Workspace":
+    def __enter__(self) -> Workspace:
         if self.path.exists() and not self.path.is_dir():
             raise ArtifactError(f"{self.path}: exists and is not a folder")
         if not self.has(RECIPE):
@@ -347,7 +347,7 @@ class Workspace(Folder):
         with self.writing(name) as stream:
             stream.write(json.dumps(value, indent=1).encode() + b"\n")
 
-    def save_table(self, name: str, table: "pl.DataFrame") -> None:
+    def save_table(self, name: str, table: pl.DataFrame) -> None:
         with self.writing(name) as stream:
             stream.write(table.write_csv(separator="\t").encode())
 

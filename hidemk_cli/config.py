@@ -8,15 +8,13 @@ from collections.abc import Mapping
 from dataclasses import Field, dataclass, field, fields
 from importlib.resources import files
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 import yaml
 
 from hidemk_cli.errors import InputError, LimitError, UsageError, nearest
 from hidemk_cli.limits import MAX_CONFIG_BYTES, MAX_COPIES
-
-Group = TypeVar("Group")
 
 PRESETS = ("default", "paper", "stabilized")
 # `--draws auto`: the usual number, and more for few samples; but fewer as the root of the genotypes.
@@ -358,7 +356,7 @@ class Options:
             own = {name: value for name, value in _checked(group, own, "").items() if value != ()}
             self._groups[group] = group(**{**layers[0].get(group, {}), **layers[1].get(group, {}), **own})
 
-    def __getitem__(self, group: type[Group]) -> Group:
+    def __getitem__[Group](self, group: type[Group]) -> Group:
         return self._groups[group]
 
 

@@ -9,13 +9,10 @@ from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from threading import Event
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, cast
 
 if TYPE_CHECKING:
     import numpy as np
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 CACHE_BYTES = 256 << 20
 
@@ -23,7 +20,7 @@ log = logging.getLogger("hidemk")
 _abandoned = ContextVar[tuple[Event, ...]]("abandoned", default=())  # of the pools that this thread works for
 
 
-def progress(items: Iterable[Item], label: str, total: int | None = None) -> Iterable[Item]:
+def progress[Item](items: Iterable[Item], label: str, total: int | None = None) -> Iterable[Item]:
     """The same items, with a bar on stderr when that is a terminal and messages are on."""
     from tqdm import tqdm
 
@@ -49,7 +46,7 @@ def thread_count(requested: int | None) -> int:
     return max(1, min(allowed, int(os.environ.get("SLURM_CPUS_PER_TASK") or allowed)))
 
 
-def in_parallel(work: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
+def in_parallel[Item, Result](work: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
     """Results in order. Few items are in flight at once, so memory is bounded and Ctrl-C is prompt."""
     if threads == 1:
         for item in items:
@@ -91,7 +88,7 @@ class Cache:
     def has_room(self, size: int) -> bool:
         return size <= self._room
 
-    def get(self, key: Hashable, make: Callable[[], Result]) -> Result:
+    def get[Result](self, key: Hashable, make: Callable[[], Result]) -> Result:
         """What `make` gives has `nbytes`."""
         if (found := self._kept.get(key)) is None:
             found = cast(Any, make())
@@ -100,7 +97,7 @@ class Cache:
         return found
 
 
-def random_stream(seed: int, purpose: str, *indices: int) -> "np.random.Generator":
+def random_stream(seed: int, purpose: str, *indices: int) -> np.random.Generator:
     """A generator of its own for each piece of work, so that results do not depend on order or threads."""
     import numpy as np
 

@@ -32,10 +32,10 @@ class Markers:
     def __len__(self) -> int:
         return len(self.loci)
 
-    def __getitem__(self, rows: np.ndarray | slice) -> "Markers":
+    def __getitem__(self, rows: np.ndarray | slice) -> Markers:
         return Markers(np.ascontiguousarray(self.packed[rows]), self.loci[rows], self.samples)
 
-    def of_samples(self, samples: np.ndarray) -> "Markers":
+    def of_samples(self, samples: np.ndarray) -> Markers:
         pieces = np.array_split(self.packed, 1 + len(self) // 256)
         return Markers(np.concatenate([pack(unpack(piece)[:, samples]) for piece in pieces]), self.loci, len(samples))
 

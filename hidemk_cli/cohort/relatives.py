@@ -32,17 +32,17 @@ class Kinship:
     relationship: np.ndarray  # the mean within its cluster, net of ancestry; 0 if it is alone
 
     @classmethod
-    def unrelated(cls, samples: int) -> "Kinship":
+    def unrelated(cls, samples: int) -> Kinship:
         return cls(np.arange(samples), np.arange(samples), np.zeros(samples))
 
     @classmethod
-    def from_array(cls, stored: np.ndarray) -> "Kinship":
+    def from_array(cls, stored: np.ndarray) -> Kinship:
         return cls(stored[:, 0].astype(np.int64), stored[:, 1].astype(np.int64), np.array(stored[:, 2]))
 
     def as_array(self) -> np.ndarray:
         return np.column_stack([self.cluster, self.twin, self.relationship])
 
-    def among(self, samples: np.ndarray) -> "Kinship":
+    def among(self, samples: np.ndarray) -> Kinship:
         return Kinship(_firsts(self.cluster[samples]), _firsts(self.twin[samples]), self.relationship[samples])
 
     @cached_property

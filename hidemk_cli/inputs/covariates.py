@@ -31,7 +31,7 @@ class Covariates:
     values: np.ndarray  # float64 (samples, covariates), NaN where missing
     references: dict[str, str] = field(default_factory=dict)  # the first level of each column of categories
 
-    def independent(self, rows: np.ndarray) -> "Covariates":
+    def independent(self, rows: np.ndarray) -> Covariates:
         """Those rows, without the columns that are constant there or that earlier columns and an intercept explain."""
         values = self.values[rows]
         complete = values[~np.isnan(values).any(axis=1)]

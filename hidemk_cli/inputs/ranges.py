@@ -19,7 +19,7 @@ class Ranges:
     table: pl.DataFrame  # CHROM (see `keeping_numerals`), START, END; from 1, both ends included
     origins: list[str]  # fingerprints of the traits that the ranges were chosen on
 
-    def matched_to(self, chromosomes: Iterable[str], chr_set: int | None) -> "Ranges":
+    def matched_to(self, chromosomes: Iterable[str], chr_set: int | None) -> Ranges:
         """With canonical names, for variants on these chromosomes."""
         return replace(self, table=self.table.with_columns(canonical_names(self.table["CHROM"], chr_set, chromosomes)))
 

@@ -51,7 +51,7 @@ class Table:
             raise InputError(f"{self.source}: no column {shown(name)}; {nearest(name, self.frame.columns)}")
         return column
 
-    def named(self, names: Sequence[str]) -> "Table":
+    def named(self, names: Sequence[str]) -> Table:
         """The first columns under these names."""
         columns = self.frame.get_columns()
         columns += [pl.repeat("", len(self.frame), eager=True)] * (len(names) - len(columns))

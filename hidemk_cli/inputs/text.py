@@ -6,6 +6,7 @@ import io
 import sys
 import zlib
 from collections.abc import Iterable, Iterator
+from compression import zstd
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import cast
@@ -14,11 +15,6 @@ import polars as pl
 
 from hidemk_cli import limits
 from hidemk_cli.errors import InputError, LimitError
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
 
 BLOCK_BYTES = 16 << 20
 MEMORY_PER_TEXT_BYTE = 4

@@ -22,9 +22,9 @@ class Trait:
     name: str
     values: np.ndarray  # float64 per sample: NaN if missing; 0 or 1 if binary
     binary: bool
-    event: "Trait | None" = None  # if the values are times: 1 where the event was seen then, and 0 if censored
+    event: Trait | None = None  # if the values are times: 1 where the event was seen then, and 0 if censored
 
-    def of(self, samples: np.ndarray) -> "Trait":
+    def of(self, samples: np.ndarray) -> Trait:
         return replace(self, values=self.values[samples], event=self.event and self.event.of(samples))
 
 

@@ -57,7 +57,7 @@ class VcfFile:
                 raise InputError(f"{self.source}: truncated: expected bgzip's end-of-file block, found none")
 
     @contextmanager
-    def _open_bcf(self) -> Iterator["pysam.VariantFile"]:
+    def _open_bcf(self) -> Iterator[pysam.VariantFile]:
         import pysam
 
         verbosity = pysam.set_verbosity(0)

@@ -24,7 +24,7 @@ class Samples:
     def __len__(self) -> int:
         return len(self.covariates)
 
-    def __getitem__(self, members: np.ndarray) -> "Samples":
+    def __getitem__(self, members: np.ndarray) -> Samples:
         return Samples(self.covariates[members], self.kinship.among(members))
 
     @cached_property

@@ -23,7 +23,7 @@ class Block:
     groups: np.ndarray  # (variants,)
     copies: np.ndarray | None = None  # (variants, copies, ...), once drawn
 
-    def among(self, members: np.ndarray, sampler: Sampler) -> "Block":
+    def among(self, members: np.ndarray, sampler: Sampler) -> Block:
         def subset(stored: np.ndarray) -> np.ndarray:
             return np.stack([sampler.stored(unpack(row)[..., members]) for row in stored])
 

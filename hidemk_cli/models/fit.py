@@ -27,7 +27,7 @@ class Scores:
     stored: dict[str, np.ndarray] = field(default_factory=dict)  # the model itself
 
     @classmethod
-    def of(cls, arrays: dict[str, np.ndarray]) -> "Scores":
+    def of(cls, arrays: dict[str, np.ndarray]) -> Scores:
         return cls(arrays.pop("scores"), arrays.pop("effect"), arrays.pop("usable"), arrays)
 
     def arrays(self) -> dict[str, np.ndarray]:
@@ -74,7 +74,7 @@ class FollowUp:
     unresolved_z: np.ndarray
     r2: np.ndarray  # of each variant with the lead near it that it is most closely linked to
 
-    def reordered(self, order: np.ndarray) -> "FollowUp":
+    def reordered(self, order: np.ndarray) -> FollowUp:
         """For a table whose rows are those of `order`."""
         places = np.argsort(order)
         moved = {name: places[getattr(self, name)] for name in ("leads", "pairs", "unresolved")}

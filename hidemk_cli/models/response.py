@@ -110,7 +110,7 @@ class Response:
         chi_squares = (unmixing @ self.null.coefficients) ** 2 / variances / self.noise(self.null) ** 2
         return (chi_squares - 1).clip(0) / self.count
 
-    def given(self, genetic: np.ndarray) -> "Response":
+    def given(self, genetic: np.ndarray) -> Response:
         """With this effect as a fixed part of every model."""
         other = copy.copy(self)
         other.offset = self.offset + genetic
@@ -131,11 +131,11 @@ class Response:
         self._tails[self.used] = (winsorized - fitted) / self.unit
         return (fitted - size * (fitted / size).mean()) / self.unit
 
-    def with_tails(self) -> "Response":
+    def with_tails(self) -> Response:
         """The trait with only its wild outliers drawn in, for the effect sizes that are reported."""
         return self.given(-self._tails) if self._tails.any() else self
 
-    def with_terms(self, values: np.ndarray) -> "Response":
+    def with_terms(self, values: np.ndarray) -> Response:
         """With further rows in its design, whose coefficients in `null` are still 0."""
         other = copy.copy(self)
         other.design, other.freedom = np.vstack([self.design, values]), self.freedom - len(values)

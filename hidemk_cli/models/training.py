@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
 from functools import lru_cache
-from typing import TypeVar
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -17,8 +16,6 @@ from hidemk_cli.knockoffs.store import Knockoffs
 from hidemk_cli.models.columns import Columns
 from hidemk_cli.models.posterior.crowding import Crowds, find_crowds
 from hidemk_cli.runtime import CACHE_BYTES, in_parallel, log, thread_count
-
-Result = TypeVar("Result")
 
 BASE_MEMORY, MOST_CACHED = 700 << 20, 1800 << 20
 _ROWS_HELD = 3000  # unpacked, in the scan for pairs or the lasso's working set
@@ -64,7 +61,9 @@ class Crew:
         network_alone = settings.method == "hidemk" and settings.for_comparison  # which uses every thread itself
         self.workers = 1 if network_alone else int(np.clip(affordable, 1, self.threads))
 
-    def run(self, work: Callable[[Columns, int], Result], tasks: Sequence[tuple[int | None, int]]) -> Iterator[Result]:
+    def run[Result](
+        self, work: Callable[[Columns, int], Result], tasks: Sequence[tuple[int | None, int]]
+    ) -> Iterator[Result]:
         """Tasks are a draw, or None for the originals alone, and a trait. Those in a row share their draw's columns."""
         workers = max(1, min(self.workers, len(tasks)))
         threads = self.threads // workers

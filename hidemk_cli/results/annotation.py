@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from hidemk_cli.inputs.genes import Genes
 
 
-def annotate_table(table: pl.DataFrame, genes: "Genes", *, source: str) -> pl.DataFrame:
+def annotate_table(table: pl.DataFrame, genes: Genes, *, source: str) -> pl.DataFrame:
     """The table, in its own order, with GENE, LOCATION and DISTANCE for each row's POS. `source` names it in errors.
 
     A table with credible sets also gains CS_GENES: the genes that contain a member or are nearest to one.

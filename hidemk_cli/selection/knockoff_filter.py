@@ -41,7 +41,7 @@ class Statistics:
         """Each group's tau where this column wins, and otherwise 0, averaged over the draws."""
         return _rounded((self.tau * (self.kappa == column)).mean(axis=0))
 
-    def draw(self, index: int) -> "Statistics":
+    def draw(self, index: int) -> Statistics:
         return Statistics(self.kappa[index, None], self.tau[index, None], self.copies)
 
 
@@ -82,7 +82,7 @@ class FdpCurve:
     divisor: int = 1
 
     @classmethod
-    def pooled(cls, statistics: Statistics) -> "FdpCurve":
+    def pooled(cls, statistics: Statistics) -> FdpCurve:
         """The copies' wins count the nulls. With one draw this is the knockoff filter.
 
         A null original that scored alike in every draw would pass as often as a copy does in one. One that scored

@@ -49,10 +49,10 @@ class Candidates:
         counts = self.genotypes[rows]
         return np.where(self.alt_frequencies[rows, None] > 0.5, 2 - counts, counts)
 
-    def where(self, kept: np.ndarray) -> "Candidates":
+    def where(self, kept: np.ndarray) -> Candidates:
         return replace(self, rows=self.rows[kept])
 
-    def common_enough(self, order: int) -> "Candidates":
+    def common_enough(self, order: int) -> Candidates:
         """Those at which `order` minor alleles meet in enough samples (about 40 carriers) to make an effect."""
         return self.where(self.maf(self.rows) >= min(0.25, (40 / self.genotypes.shape[1]) ** (1 / order) / 2))
 

@@ -49,7 +49,7 @@ class Chunks:
         list(in_parallel(self._measure, range(0, len(self), _RUN), columns.threads))
 
     @classmethod
-    def of(cls, columns: Columns, response: Response) -> "Chunks":
+    def of(cls, columns: Columns, response: Response) -> Chunks:
         key = digest(response.null.weights, response.design, response.families, response.family_variance)
         known, chunks = columns.latest_ld
         if known != key:

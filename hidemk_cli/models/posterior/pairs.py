@@ -177,7 +177,7 @@ def pair_scores(rows: np.ndarray, residual: np.ndarray, weights: np.ndarray, dev
     shares = weights[samples] * weights.sum() / weights[samples].sum()
     centres, scores = torch.tensor(means, device=device).float(), torch.zeros((2, len(rows), len(rows)), device=device)
 
-    def add(total: "torch.Tensor", values: np.ndarray, factors: np.ndarray, power: int) -> None:
+    def add(total: torch.Tensor, values: np.ndarray, factors: np.ndarray, power: int) -> None:
         part = torch.from_numpy(values).to(device).float().sub_(centres).pow_(power)
         weighted = part * torch.tensor(factors, device=device).float()
         for first in range(0, len(rows), 128):

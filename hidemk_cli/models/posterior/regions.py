@@ -46,7 +46,7 @@ class Design:
         inside = (self.homes >= self.chunks.bounds[chunks.start]) & (self.homes < self.chunks.bounds[chunks.stop])
         return self.terms.column_count + np.flatnonzero(inside)
 
-    def region(self, chunks: range) -> "Region":
+    def region(self, chunks: range) -> Region:
         return self.regions.get((chunks, self.further_in(chunks).size), lambda: Region(self, chunks))
 
 

@@ -179,6 +179,6 @@ def _diagnose(fit: Fit, share: float) -> Diagnosis | None:
         affordable = share * min(DIAGNOSED_VARIANTS, DIAGNOSED_GENOTYPES / knockoffs.sample_count)
         count = int(np.clip(total * affordable / len(knockoffs.variants), 1, total))
         groups = diagnose(knockoffs, blocks=sorted(random_stream(0, "diagnosed").permutation(total)[:count].tolist()))
-    except (ArtifactError, PermissionError):  # the folder holds genotypes, and is readable by its owner alone
+    except ArtifactError, PermissionError:  # the folder holds genotypes, and is readable by its owner alone
         return None
     return Diagnosis(groups, count, total, problems(groups))

@@ -45,7 +45,7 @@ class Locus:
     lead: int  # the position of the strongest group's lead variant
 
     @classmethod
-    def of(cls, row: dict[str, Any]) -> "Locus":
+    def of(cls, row: dict[str, Any]) -> Locus:
         """From a row of `Findings.loci`, or from any named group."""
         title = f"Locus {row['LOCUS']}: {label(row['NAME'])}" if "LOCUS" in row else f"Group {label(row['GROUP'], 40)}"
         return cls(title, row["CONTIG"], row["START"], row["END"], row["POS"])
