@@ -56,8 +56,8 @@ def conventional_models(
         return {
             "MLP": (MLPClassifier(**MLP_SETTINGS), {"alpha": MLP_PENALTIES}),
             "SVM or SVR": (LinearSVC(**liblinear), {"C": 1 / ridge}),
-            "Lasso": (LogisticRegression(l1_ratio=1, solver="liblinear", **liblinear), {"C": 1 / lasso}),
-            "Ridge": (LogisticRegression(), {"C": 1 / (ridge * spread**2)}),
+            "Lasso": (LogisticRegression(l1_ratio=1, solver="newton-cd"), {"alpha": lasso}),
+            "Ridge": (LogisticRegression(), {"alpha": ridge * spread**2}),
         }
     return {
         "MLP": (MLPRegressor(**MLP_SETTINGS), {"alpha": MLP_PENALTIES}),

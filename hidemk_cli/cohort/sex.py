@@ -94,7 +94,7 @@ def _split(staged: Staged, contig: str, contigs: dict[str, pl.DataFrame]) -> _Sp
         ):
             continue
         elsewhere = pl.concat([rows.clear(), *(other for name, other in contigs.items() if name != contig)])
-        start = (total := sum(halves)) <= 0.3 * np.mean(total)
+        start = (total := halves[0] + halves[1]) <= 0.3 * np.mean(total)
         inbreeding = 0.0
         if len(elsewhere := elsewhere.filter(pl.col("LOT").rank("ordinal") <= _MAX_VARIANTS)) >= _MIN_VARIANTS:
             others = np.count_nonzero(unpack(staged.stored(elsewhere))[:, : staged.samples] == absent, axis=0)

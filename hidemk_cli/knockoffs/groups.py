@@ -182,6 +182,6 @@ def assign_blocks(groups: np.ndarray, spans: list[range]) -> np.ndarray:
             begun = slice(*np.searchsorted(first, [start, stop]))
             if begun.stop > begun.start:
                 starts.append(start)
-                reach = last[begun].max()
+                reach = int(last[begun].max())
             start = stop
     return np.searchsorted(starts, first[groups], "right") - 1

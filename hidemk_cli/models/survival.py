@@ -39,7 +39,8 @@ class Survival(Response):
         hazards, expected = self._hazards(predictor), np.zeros(len(predictor))
         totals = self._at_risk(hazards)
         expected[self.used] = np.cumsum(self._events / totals)[self._ranks] * hazards[self.used]
-        return self.values - expected, expected, 2 * (self._events @ np.log(totals) - self.values @ np.log(hazards))
+        deviance = 2 * float(self._events @ np.log(totals) - self.values @ np.log(hazards))
+        return self.values - expected, expected, deviance
 
     def divergences(self, state: State) -> tuple[np.ndarray, np.ndarray]:
         gap = np.log((self.null.weights + 1e-300) / (state.weights + 1e-300))

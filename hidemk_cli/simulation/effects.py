@@ -80,7 +80,7 @@ def genetic_effect(kind: str, candidates: Candidates, causal: int, rng: np.rando
 
 
 def _sign(rng: np.random.Generator) -> float:
-    return rng.choice([-1.0, 1.0])
+    return float(rng.choice([-1.0, 1.0]))
 
 
 def _additive(candidates: Candidates, causal: int, rng: np.random.Generator) -> Iterator[Term]:

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from scipy.special import ndtr
 
 from hidemk_cli.artifacts import Artifact, Folder
 from hidemk_cli.cohort.overlap import shared_samples
@@ -19,14 +18,11 @@ from hidemk_cli.inputs.samples import ABSENT, NoSampleInCommon, match_samples
 from hidemk_cli.inputs.text import shown
 from hidemk_cli.knockoffs import generate
 from hidemk_cli.knockoffs.store import Knockoffs, open_knockoffs
-from hidemk_cli.models.baselines.marginal import marginal_tests
 from hidemk_cli.models.columns import Columns
-from hidemk_cli.models.description.association import association
-from hidemk_cli.models.description.levels import level_effects
+from hidemk_cli.models.description.comparison import compare
 from hidemk_cli.models.fit import Fit
-from hidemk_cli.models.response import Response
 from hidemk_cli.models.study import join_study
-from hidemk_cli.models.tables import SMALLEST_P, importance_table, rounded
+from hidemk_cli.models.tables import importance_table
 from hidemk_cli.results.annotation import annotate_table
 from hidemk_cli.runtime import log, thread_count
 from hidemk_cli.workflow.copies import from_genotypes
@@ -84,16 +80,10 @@ def replicate_run(path: Path, trait: str | None, config: str | Path | None, give
             log.warning("the second cohort lacks %s, on which the run was conditioned", ", ".join(lacking))
         adjusted = [str(row) for row in conditions if row in places]
         study = join_study(second, inputs.traits, inputs.covariates, "auto", inputs.environment, adjusted)
-        response = study.response(0)[0]
-        _refuse_overlap(first, fit.description(index).analysed, second, response.used, places, str(genotypes.files[0]))
+        used = ~np.isnan(study.traits[0].values)
+        _refuse_overlap(first, fit.description(index).analysed, second, used, places, str(genotypes.files[0]))
         originals = Columns(second, draw=None, seed=general.seed, threads=thread_count(general.threads))
-        marginal = marginal_tests(originals, response)
-        estimates = np.array(
-            [*association(originals, response, marginal), marginal.counts[:, 0] / (2 * response.count)]
-        )
-        estimates[3] = np.where(originals.flipped, 1 - estimates[3], estimates[3])
-        present = {row: place for row, place in places.items() if np.isfinite(estimates[0, place])}
-        table = _compared(variants, fit.description(index).levels, candidates, present, estimates, second, response)
+        table = compare(variants, fit.description(index).levels, candidates, places, originals, study)
     tested, confirmed = table["REP_P"].count(), (table["REP_P"] < 0.05).sum()
     message = (
         "%d of %d discoveries could be tested, %d by a proxy; %d agree in sign, and %d have a one-sided P under 0.05"
@@ -165,49 +155,3 @@ def _refuse_overlap(
             f"{source}: overlaps the run's cohort: {len(shared):,} of its {len(theirs):,} samples have the genotypes "
             f"of one analysed there, such as {names}; leave out any in both with --remove"
         )
-
-
-def _compared(
-    variants: pl.DataFrame,
-    levels: np.ndarray | None,
-    candidates: list[list[int]],
-    present: dict[int, int],
-    estimates: np.ndarray,
-    second: Knockoffs,
-    response: Response,
-) -> pl.DataFrame:
-    """`estimates` is (4, the second cohort's variants): effect, error, z and frequency."""
-    rows = np.array([next((row for row in own if row in present), own[0]) for own in candidates], np.int64)
-    leads, tested = variants[np.array([own[0] for own in candidates], np.int64)], variants[rows]
-    before, after = (
-        tested.select("BETA", "SE" if "SE" in tested.columns else pl.lit(np.nan)).to_numpy().T.astype(float),
-        np.full((4, len(rows)), np.nan),
-    )
-    differs = (leads["KIND"] == "gxe").to_numpy()
-    for at, row in enumerate(rows.tolist()):
-        if row in present:
-            after[:, at] = estimates[:, present[row]]
-        if differs[at] and levels is not None:
-            before[:, at], after[:3, at] = levels[4:6, row], np.nan
-            if row in present and response.environment is not None:
-                after[:3, at] = level_effects(response, second.alt_counts(np.array([present[row]]))[0])[4:]
-    if differs.any() and response.environment is None:
-        log.warning(
-            "%d discoveries have effects that differ by environment; testing them takes --interact", differs.sum()
-        )
-    agreement = np.sign(before[0]) * after[2]
-    return leads.select(*VARIANT_COLUMNS, "GROUP").with_columns(
-        TESTED=tested["ID"],
-        PROXY=tested["ROW"] != leads["ROW"],
-        EFFECT_ALLELE=tested["ALT"],
-        EFFECT=pl.Series(np.where(differs, "gxe", "additive"), dtype=pl.String),
-        ALT_FREQ=tested["ALT_FREQ"],
-        BETA=rounded(before[0]),
-        SE=rounded(before[1]),
-        REP_FREQ=rounded(after[3]),
-        REP_BETA=rounded(after[0]),
-        REP_SE=rounded(after[1]),
-        REP_N=pl.lit(response.count, pl.Int64),
-        SAME_SIGN=pl.Series(agreement, nan_to_null=True) > 0,
-        REP_P=rounded(np.maximum(ndtr(-agreement), SMALLEST_P), 3),
-    )

@@ -64,7 +64,7 @@ def test_the_logistic_fit_equals_scikit_learns(knockoffs):
     fit = solver.Lasso(response)
     fit.add(values, np.zeros(4))
     fit.solve()
-    oracle = LogisticRegression(C=1e9, tol=1e-8, max_iter=1000).fit(
+    oracle = LogisticRegression(alpha=1e-9, tol=1e-8, max_iter=1000).fit(
         np.vstack([values, response.design[1:]]).T[:N], response.values[:N]
     )
     np.testing.assert_allclose(fit.coefficients / fit.spreads, oracle.coef_[0, :4], rtol=0.03, atol=0.01)

@@ -149,8 +149,11 @@ def test_replication_whatever_the_alleles(study):
     (folder, cohort, causes), (found, importance) = study, run(study, "y", "y")
     plain = second(study, "plain")
     assert plain["BETA"].equals(found["BETA"]) and (held(plain, importance, causes)["REP_P"] < 1e-4).sum() == 6
-    calls = cohort.genotypes[cohort.variants["ID"].index_of(plain["TESTED"][0]), N:]
-    assert plain["REP_BETA"][0] == pytest.approx(np.polyfit(calls, read(folder / "table")["y"][N:], 1)[0], rel=1e-3)
+    fitted = [plain["TESTED"][0], *plain.filter(pl.col("CHROM") != plain["CHROM"][0])["TESTED"]]
+    design = np.column_stack([*cohort.genotypes[[*map(cohort.variants["ID"].index_of, fitted)], N:], np.ones(N)])
+    assert plain["REP_BETA"][0] == pytest.approx(
+        np.linalg.lstsq(design, read(folder / "table")["y"][N:])[0][0], rel=1e-3
+    )
     gaps = np.random.default_rng(0).random((360, N)) < 0.03
     swapped = second(
         study, "swapped", lambda table: table.with_columns(REF="ALT", ALT="REF"), lambda x: np.where(gaps, -9, 2 - x)
@@ -160,7 +163,10 @@ def test_replication_whatever_the_alleles(study):
     complement = pl.col("REF", "ALT").replace(dict(zip("ACGT", "TGCA")))
     flipped = second(study, "flipped", lambda table: table.with_columns(complement, ID=pl.lit(".")))
     palindrome = (plain["REF"] + plain["ALT"]).is_in(["AT", "TA", "CG", "GC"])
-    assert flipped.filter(~palindrome).equals(plain.filter(~palindrome)) and palindrome.any()
+    assert flipped.filter(~palindrome)["TESTED", "REP_FREQ"].equals(plain.filter(~palindrome)["TESTED", "REP_FREQ"])
+    assert (abs(flipped["REP_BETA"] - plain["REP_BETA"]) < plain["REP_SE"]).filter(
+        ~palindrome
+    ).all() and palindrome.any()
     assert flipped.filter(palindrome).select(pl.col("PROXY") | pl.col("REP_P").is_null()).to_series().all()
 
 

@@ -90,7 +90,7 @@ def _pairs(
     for estimates, pair in zip(found.T, tried):
         values = originals.knockoffs.alt_counts(pair)
         values = np.vstack([values, (values - values[:, given.used].mean(axis=1, keepdims=True)).prod(axis=0)])
-        estimates[:] = np.array(regress(given, values, fitted - np.isin(pair, leads).sum())[0])[:, 2]
+        estimates[:] = np.array(regress(given, values, fitted - int(np.isin(pair, leads).sum()))[0])[:, 2]
     pairs, order = np.array(tried, np.int64).reshape(-1, 2), np.argsort(-np.abs(found[2]), kind="stable")
     order = order[np.abs(found[2, order]) > threshold]
     order = order[np.sort(np.unique(np.sort(claims.groups[pairs[order]]), axis=0, return_index=True)[1])]

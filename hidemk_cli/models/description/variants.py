@@ -26,7 +26,7 @@ def describe(
     marginal, count = marginal_tests(originals, response, usable), len(originals)
     kind, pip, signal = modes(originals, response, marginal), np.zeros(count), np.zeros(count, np.int8)
     partner, pairs = np.full(count, -1), np.empty((0, 2), np.int64)
-    weights = np.zeros(count, np.float32)
+    weights = np.zeros(count)
     if np.isfinite(marginal.information).any():
         posterior = fit_posterior(originals, response, marginal, settings, seed)
         terms, sizes = posterior.terms, posterior.terms.credit(posterior.sizes)[..., 0]
@@ -56,8 +56,8 @@ def _levels(
 ) -> np.ndarray:
     """(7, variants), for the credible sets of the likely groups, and the leads of the possible ones; else NaN."""
     if response.environment is None:
-        return np.empty((7, 0), np.float32)
-    levels, rows = np.full((7, len(pip)), np.nan, np.float32), np.flatnonzero(signal)
+        return np.empty((7, 0))
+    levels, rows = np.full((7, len(pip)), np.nan), np.flatnonzero(signal)
     sets = np.unique([groups[rows], signal[rows]], axis=1, return_inverse=True)[1].ravel()
     np.maximum.at(best := np.zeros(len(rows)), sets, pip[rows])
     held = np.bincount(groups, pip)[groups[rows]]

@@ -21,4 +21,4 @@ def score_weights(posterior: Posterior) -> np.ndarray:
         counts -= counts.mean(axis=1, keepdims=True)
         slopes = np.linalg.lstsq(counts @ counts.T, counts @ terms.values([term])[0, response.used])[0]
         weights[rows] += slopes * posterior.coefficients[terms.column_count + at]
-    return (weights * response.unit).astype(np.float32)
+    return weights * response.unit
