@@ -59,6 +59,10 @@ def parse_grouping(spec: str, genes: Genes | None) -> Grouping:
     return Grouping("file", listed=read_group_file(Path(spec)), source=spec)
 
 
+def imputation_quality(variants: pl.DataFrame) -> np.ndarray:
+    return variants.get_column("INFO", default=pl.ones(len(variants), eager=True)).to_numpy().clip(LEAST_QUALITY)
+
+
 def label_groups(
     grouping: Grouping,
     variants: pl.DataFrame,
@@ -71,8 +75,7 @@ def label_groups(
     chromosome = pl.col("CHROM").first().over("CONTIG")
     spans = chromosome_spans(variants)
     if grouping.kind == "ld":
-        quality = variants.get_column("INFO", default=pl.ones(len(variants), eager=True)).to_numpy()
-        given = calls, samples, quality.clip(LEAST_QUALITY), grouping.size, linkage
+        given = calls, samples, imputation_quality(variants), grouping.size, linkage
         numbers = in_parallel(lambda span: _ld_clusters(span, *given), spans, threads)
         label = pl.format("{}_{}", chromosome, pl.lit(pl.Series(np.concatenate(list(numbers)))).rank("dense"))
     elif grouping.kind == "none":

@@ -12,6 +12,7 @@ from threadpoolctl import threadpool_limits
 from hidemk_cli import limits
 from hidemk_cli.config import General, TrainSettings, TraitInputs
 from hidemk_cli.errors import LimitError, UsageError
+from hidemk_cli.knockoffs.groups import imputation_quality
 from hidemk_cli.knockoffs.store import Knockoffs
 from hidemk_cli.models.columns import Columns
 from hidemk_cli.models.posterior.crowding import Crowds, find_crowds
@@ -119,4 +120,10 @@ def crowds_of(knockoffs: Knockoffs, draws: list[np.ndarray], settings: TrainSett
         or knockoffs.plan["grouping"] != "ld"
     ):
         return None
-    return find_crowds(draws, knockoffs.groups, knockoffs.variants["CONTIG"].rle_id().to_numpy(), binary)
+    return find_crowds(
+        draws,
+        knockoffs.groups,
+        knockoffs.variants["CONTIG"].rle_id().to_numpy(),
+        binary,
+        imputation_quality(knockoffs.variants),
+    )

@@ -172,3 +172,13 @@ def test_echoes_of_a_mendelian_effect_or_of_two_strong_ones_are_muted_and_not_me
         crowds = find_crowds([scores], groups, chromosomes, binary)
         assert crowds.muted[[100, 150, 700, 705, 710]].tolist() == [False, binary, False, False, True]
         assert (crowds.leader < 0).all()
+
+
+@pytest.mark.parametrize(("quality", "muted"), [(1, []), (0.5, [150])])
+def test_a_weak_score_beside_a_poorly_imputed_effect_is_muted(quality, muted):
+    scores, rows = np.zeros((1000, 6)), np.array([100, 150, 250, 700])
+    scores[rows, [0, 0, 3, 0]] = 10, 3, 6, 3
+    crowds = find_crowds(
+        [scores], np.arange(1000), np.zeros(1000), quality=np.where(np.arange(1000) == 100, quality, 1)
+    )
+    assert rows[crowds.muted[rows]].tolist() == muted

@@ -18,6 +18,7 @@ PART_GROUPS = 4  # a long run is tested in parts of at least this many
 CHANCE_CROWDS = 0.2  # in the genome; a longer run is needed where effects are so many that there would be more
 FLANK, REACH = 8, 200  # variants on either side that join a crowd, and that feel it
 LEAK, MOST_LEAK = 0.15, 6.0  # the margin that a null group there can reach: a share of the crowd's, up to a limit
+UNSEEN_LEAK = 0.5  # likewise, of the part of an effect that its variant's imputed calls miss
 MENDELIAN = 12.0  # a binary trait's likelihood is approximated too roughly for a larger effect, which then leaks too
 
 
@@ -41,8 +42,17 @@ def standing_out(scores: np.ndarray, groups: np.ndarray) -> np.ndarray:
     return marks
 
 
-def find_crowds(draws: list[np.ndarray], groups: np.ndarray, chromosomes: np.ndarray, binary: bool = False) -> Crowds:
-    """`draws` holds each draw's (variants, slots) scores, of which only each group's ranked slots are used."""
+def find_crowds(
+    draws: list[np.ndarray],
+    groups: np.ndarray,
+    chromosomes: np.ndarray,
+    binary: bool = False,
+    quality: np.ndarray | None = None,
+) -> Crowds:
+    """`draws` holds each draw's (variants, slots) scores, of which only each group's ranked slots are used.
+
+    `quality` is each variant's imputation R2.
+    """
     ranks = [np.argsort(group_sums(scores, groups), axis=1, kind="stable")[groups] for scores in draws]
     scores = np.mean([np.take_along_axis(*pair, axis=1) for pair in zip(draws, ranks)], axis=0)
     places = np.arange(len(groups)) + chromosomes.astype(np.int64) * 2 * REACH
@@ -57,10 +67,16 @@ def find_crowds(draws: list[np.ndarray], groups: np.ndarray, chromosomes: np.nda
 
     margins = _margins(scores, groups)
     leaders, leaks = np.full(len(margins), -1), np.zeros(len(margins))
+
+    def around(run: np.ndarray, by: int) -> np.ndarray:
+        return np.arange(*np.searchsorted(places, places[run[[0, -1]]] + [-by, by + 1]))
+
+    if quality is not None:
+        for mark, unseen in zip(marks, margins[groups[marks]] * np.sqrt(1 / quality[marks] - 1)):
+            near = groups[around(np.array([mark]), REACH)]
+            leaks[near] = leaks[near].clip(min(UNSEEN_LEAK * unseen, MOST_LEAK))
     for run in [*runs, *marks[binary & (margins[groups[marks]] > MENDELIAN), None]]:
-        inside, near = (
-            np.arange(*np.searchsorted(places, places[run[[0, -1]]] + [-by, by + 1])) for by in (FLANK, REACH)
-        )
+        inside, near = around(run, FLANK), around(run, REACH)
         leak = min(LEAK * margins[groups[run]].sum(), MOST_LEAK)
         leaks[groups[near]] = leaks[groups[near]].clip(leak)
         if len(run) < 2 * LEAST_GROUPS and (margins[groups[run]] > leak).sum() < LEAST_GROUPS:
