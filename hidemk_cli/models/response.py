@@ -273,6 +273,10 @@ class Quadratic:
             gap, divergence = response.divergences(state)
             secants = 2 * divergence / np.maximum(gap**2, 1e-4)
             self.weights = np.where(np.abs(gap) > 0.01, secants, state.weights).clip(null.weights / 20) * response.used
+            if response.timed:
+                # An early event has next to no weight, so a term that marks a few would seem certain. With a third of
+                # the events seen in its weight, a term's z is the root of its Poisson deviance, to third order.
+                self.weights = (2 * self.weights + response.values) / 3
         # The information of x is sum(w x^2) - |directions x|^2 - sum(family_variances family_sums(w x)^2).
         self.family_variances, design, information = response.system(self.weights)
         self.directions = np.linalg.solve(np.linalg.cholesky(information), design * self.weights)

@@ -10,6 +10,7 @@ from hidemk_cli.models.baselines.marginal import marginal_tests
 from hidemk_cli.models.columns import Columns
 from hidemk_cli.models.description.association import association
 from hidemk_cli.models.description.regression import regress
+from hidemk_cli.models.response import Quadratic
 from hidemk_cli.models.survival import Survival
 
 
@@ -45,3 +46,11 @@ def test_hazard_ratios(knockoffs, censored, digits):
         beta, se = plain_cox(times[100:], events[100:], np.column_stack([own, age])[100:])
         np.testing.assert_allclose([alone.beta[row], alone.se[row]], [beta[0], se[0]], rtol=0.03)
         assert alone.z[row] == pytest.approx(beta[0] / se[0], rel=0.06)
+
+
+def test_one_early_event_is_no_strong_evidence():
+    times, events = np.arange(3000.0), (np.arange(3000) % 5 == 0) * 1.0
+    response = Survival("t", times, events, np.empty((3000, 0)), None)
+    likelihood, carriers = Quadratic(response, np.zeros(len(response.used))), pad((times < 5) * 1.0)
+    assert likelihood.score @ carriers / np.sqrt(carriers @ likelihood.times(carriers)) < 3
+    assert response.null.residual @ carriers / np.sqrt(response.null.weights @ carriers) > 20
