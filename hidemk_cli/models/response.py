@@ -207,9 +207,9 @@ class Response:
         gap, mean = self.null.predictor - state.predictor, self.values - state.residual
         return gap, np.logaddexp(0, self.null.predictor) - np.logaddexp(0, state.predictor) - mean * gap
 
-    def skews(self) -> np.ndarray:
-        """Each sample's third cumulant over its second, under the null model."""
-        return (1 - 2 * (self.values - self.null.residual)) * self.binary
+    def skews(self, state: State) -> np.ndarray:
+        """Each sample's third cumulant over its second."""
+        return (1 - 2 * (self.values - state.residual)) * self.binary
 
     def information(self, state: State) -> np.ndarray:
         """Of the coefficients."""
@@ -273,10 +273,9 @@ class Quadratic:
             gap, divergence = response.divergences(state)
             secants = 2 * divergence / np.maximum(gap**2, 1e-4)
             self.weights = np.where(np.abs(gap) > 0.01, secants, state.weights).clip(null.weights / 20) * response.used
-            if response.timed:
-                # An early event has next to no weight, so a term that marks a few would seem certain. With a third of
-                # the events seen in its weight, a term's z is the root of its Poisson deviance, to third order.
-                self.weights = (2 * self.weights + response.values) / 3
+            # A case has little weight where cases are rare, so a term that marks a few would seem certain. With this
+            # correction for skewness, a term's z is the root of its deviance, to third order.
+            self.weights = (self.weights + state.residual * response.skews(state) / 3).clip(self.weights / 2)
         # The information of x is sum(w x^2) - |directions x|^2 - sum(family_variances family_sums(w x)^2).
         self.family_variances, design, information = response.system(self.weights)
         self.directions = np.linalg.solve(np.linalg.cholesky(information), design * self.weights)

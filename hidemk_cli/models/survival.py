@@ -46,7 +46,7 @@ class Survival(Response):
         gap = np.log((self.null.weights + 1e-300) / (state.weights + 1e-300))
         return gap, self.null.weights - state.weights * (1 + gap)
 
-    def skews(self) -> np.ndarray:
+    def skews(self, state: State) -> np.ndarray:
         return np.ones(len(self.used))
 
     def information(self, state: State) -> np.ndarray:

@@ -54,7 +54,7 @@ class PairScreen:
     def _z(self, factors: tuple[Column, ...]) -> float:
         values, response = self._centred(factors), self.terms.response
         spread = np.sqrt(self.weights @ values**2 + 1e-6)
-        cubes = self.weights * response.skews()
+        cubes = self.weights * response.skews(response.null)
         return float(root_deviance(self.residual @ values / spread, cubes @ (values * values * values) / spread**3))
 
     def _variance_scores(self) -> np.ndarray:
