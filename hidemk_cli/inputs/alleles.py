@@ -46,16 +46,14 @@ class AlleleMatcher:
         return pl.Series(np.isin(np.arange(len(variants)), self._matches(variants)["AT"]))
 
     def recode(self, chunk: Chunk) -> Chunk:
+        """The other variants count their later allele, so that not even ancestry depends on how a file orders them."""
+        if not chunk.tested:
+            both = pl.min_horizontal("REF", "ALT").alias("REF"), pl.max_horizontal("REF", "ALT").alias("ALT")
+            return _swapped(chunk, chunk.variants["REF"] > chunk.variants["ALT"], chunk.variants.with_columns(both))
         found = self._matches(chunk.variants)
         self._other_strand |= bool(found["STRAND"].any())
-        at, swap = found["AT"].to_numpy(), found["SWAP"].to_numpy()
-        values = np.where(swap[:, None] & (chunk.values[at] >= 0), 2 - chunk.values[at], chunk.values[at])
-        # Of two that match one variant, the closer match is to sort first.
-        names = found.select(
-            ID=pl.col("ROW").cast(pl.String), REF=2 * pl.col("STRAND") + pl.col("SWAP"), ALT=pl.lit(".")
-        )
-        variants = chunk.variants[at].with_columns(names.cast(pl.String))
-        return replace(chunk, variants=variants, values=values, quality=chunk.quality[at])
+        names = found.select(ID="ROW", REF="ROW", ALT=2 * pl.col("STRAND") + pl.col("SWAP"))  # the closest match has 0
+        return _swapped(chunk, found["SWAP"], chunk.variants.with_columns(names.cast(pl.String)))
 
     def places(self, kept: pl.DataFrame) -> dict[int, int]:
         """From each ROW to its place among the recoded variants that were `kept`.
@@ -65,8 +63,13 @@ class AlleleMatcher:
         doubtful = set(self._own.filter("PALINDROME")["ROW"]) if self._other_strand else set()
         rows = (
             kept.with_row_index("PLACE")
-            .sort("REF", descending=True)
+            .sort("ALT", descending=True)
             .select(pl.col("ID").cast(pl.Int64), "PLACE")
             .rows()
         )
         return {row: place for row, place in rows if row not in doubtful}
+
+
+def _swapped(chunk: Chunk, rows: pl.Series, variants: pl.DataFrame) -> Chunk:
+    values = np.where(rows.to_numpy()[:, None] & (chunk.values >= 0), 2 - chunk.values, chunk.values)
+    return replace(chunk, variants=variants, values=values)

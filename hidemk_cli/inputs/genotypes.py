@@ -94,7 +94,7 @@ class Genotypes:
         return self.contigs if all(reader.variants is not None or reader.contigs for reader in self._readers) else []
 
     def restrict(self, wanted: Callable[[pl.DataFrame], pl.Series], recode: Callable[[Chunk], Chunk]) -> None:
-        """Before any reading: a further filter, and a change to the chunks that pass."""
+        """Before any reading: a further filter, and a change to every chunk."""
         self._filters.wanted, self._recode = wanted, recode
 
     @property
@@ -122,7 +122,7 @@ class Genotypes:
                         values, quality = decode(rows) if tested else _decoded_or_missing(decode, rows, len(columns))
                         species.see(False, rows, values, scale, reader.source)
                         chunk = Chunk(rows.select(*VARIANT_COLUMNS, "PROVISIONAL_REF"), values, quality, tested)
-                        yield self._recode(chunk) if tested else chunk
+                        yield self._recode(chunk)
         species.conclude()
         self.counts = self._sample_counts | counts
         if not given:
