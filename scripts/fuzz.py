@@ -100,6 +100,7 @@ VCF = (
     "##fileformat=VCFv4.2\n##reference=GRCh38\n##contig=<ID=1>\n##contig=<ID=X>\n"
     '##INFO=<ID=PR,Number=0,Type=Flag,Description="">\n##FORMAT=<ID=GT,Number=1,Type=String,Description="">\n'
     '##FORMAT=<ID=DS,Number=A,Type=Float,Description="">\n##FORMAT=<ID=DP,Number=1,Type=Integer,Description="">\n'
+    '##FORMAT=<ID=GP,Number=G,Type=Float,Description="">\n'
 ) + (
     "#CHROM POS ID REF ALT QUAL FILTER INFO FORMAT s1 s2 s3 s4\n1 10 v1 A C . . PR GT 0/0 0|1 ./. 1/1\n"
     "1 20 . G T,C . . . GT:DS:DP 0/2:0,1:9 1|1:1.9,0.1:3 ./.:.:. 0/1\n1 30 v3 A C . . . DS 0.1 1.5e0 . 2\n"

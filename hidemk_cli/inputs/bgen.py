@@ -27,14 +27,21 @@ _INDEXED = """SELECT chromosome, position, rsid, allele1 || ',' || allele2, file
 FROM Variant ORDER BY file_start_position"""
 
 
+class _Strict(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.name == "root":
+            raise ValueError(record.getMessage().partition(", so")[0])
+
+
 @contextmanager
-def root_logger_unchanged() -> Iterator[None]:
-    """The bgen package logs to the root logger, which would then print every later message a second time."""
-    logging.root.addHandler(silence := logging.NullHandler())
+def warnings_as_errors() -> Iterator[None]:
+    """The bgen package reports impossible probabilities to the root logger. Left with no handler, that would also take
+    to printing every later message a second time."""
+    logging.root.addHandler(strict := _Strict(logging.WARNING))
     try:
         yield
     finally:
-        logging.root.removeHandler(silence)
+        logging.root.removeHandler(strict)
 
 
 class BgenFile:
@@ -75,14 +82,14 @@ class BgenFile:
     @contextmanager
     def _errors(self) -> Iterator[None]:
         try:
-            with root_logger_unchanged():
+            with warnings_as_errors():
                 yield
         except (ValueError, IndexError, RuntimeError, OverflowError, MemoryError, StopIteration) as error:
             raise InputError(
                 f"{self.source}: damaged or truncated BGEN ({' '.join(str(error).split())[:200]})"
             ) from error
-        except sqlite3.Error as error:
-            raise self._stale(str(error)) from error
+        except (sqlite3.Error, TypeError, pl.exceptions.ComputeError) as error:  # the last two, from cells of the index
+            raise self._stale(" ".join(str(error).split())[:200]) from error
 
     def _stale(self, cause: str) -> InputError:
         return InputError(
@@ -118,7 +125,7 @@ class BgenFile:
             raise self._stale(f"{len(reader):,} variants for {self._site_count:,}")
         with closing(sqlite3.connect(f"{self._index.absolute().as_uri()}?immutable=1", uri=True)) as index:
             for row, (*known, alleles) in enumerate(index.execute(_INDEXED)):
-                whole = alleles == 2 and known[2] not in ("", ".") and row < self._site_count - 1
+                whole = alleles == 2 and None not in known and known[2] not in ("", ".") and row < self._site_count - 1
                 yield tuple(known) if whole else fields(reader[row])
 
     @cached_property

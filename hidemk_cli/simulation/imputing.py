@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hidemk_cli.inputs.bgen import root_logger_unchanged
+from hidemk_cli.inputs.bgen import warnings_as_errors
 from hidemk_cli.simulation.cohorts import Cohort
 from hidemk_cli.writing import atomic_path
 
@@ -45,7 +45,7 @@ def write_imputed(cohort: Cohort, prefix: Path, lacking: np.ndarray, rng: np.ran
 
     people, left_out = cohort.samples, set(lacking.tolist())
     males = people["SEX"].to_numpy() == 1
-    with root_logger_unchanged(), atomic_path(Path(f"{prefix}.bgen"), replace=force) as partial:
+    with warnings_as_errors(), atomic_path(Path(f"{prefix}.bgen"), replace=force) as partial:
         try:
             with BgenWriter(str(partial), len(people), people["IID"].to_list(), "zlib") as writer:
                 sites = cohort.variants.select("CHROM", "POS", "ID", "REF", "ALT").iter_rows()
