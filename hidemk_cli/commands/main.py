@@ -4,6 +4,8 @@ import errno
 import os
 import signal
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Any, NoReturn
 
@@ -18,6 +20,20 @@ COMMANDS = (
 )
 
 
+@contextmanager
+def _signals_unwrapped() -> Iterator[None]:
+    """A signal that arrives while numba builds a kernel's result comes out as a chain of SystemErrors."""
+    try:
+        yield
+    except SystemError as error:
+        cause: BaseException = error
+        while cause.__cause__:
+            cause = cause.__cause__
+        if isinstance(cause, SystemExit | KeyboardInterrupt):
+            raise cause from None
+        raise
+
+
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
@@ -27,7 +43,8 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with _signals_unwrapped():
+                return super().invoke(ctx)
         except BrokenPipeError:
             _drop_output()  # the reader has all that it wants
         except KeyboardInterrupt:

@@ -5,8 +5,10 @@ import time
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 
 from hidemk_cli import api
+from hidemk_cli.commands import main
 from tests.support import Started, attempt, hidemk, inputs
 
 
@@ -83,3 +85,13 @@ def test_a_folder_that_a_run_is_writing_or_reading_cannot_be_replaced(job, tmp_p
     os.kill(first.process.pid, signal.SIGCONT)
     assert first.wait().code == 0 and f"another run is {doing}" in second.error
     assert results(out) == expected
+
+
+@pytest.mark.parametrize(("cause", "code"), [(SystemExit(143), 143), (KeyboardInterrupt(), 130), (ValueError(), 1)])
+def test_a_signal_inside_a_kernel_ends_as_any_other(monkeypatch, cause, code):
+    def kernel(_):
+        raise SystemError from cause
+
+    monkeypatch.setattr("hidemk_cli.api.info", kernel)
+    monkeypatch.setattr(os, "environ", dict(os.environ))
+    assert CliRunner().invoke(main.hidemk, ["info", "anything"]).exit_code == code
