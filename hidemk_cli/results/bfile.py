@@ -42,7 +42,9 @@ def write_bfile(
             for suffix in ("fam", "bim", "bed")
         )
         people = samples.select(word(pl.col("FID", "IID")), PAT=0, MAT=0, SEX="SEX", PHENO=MISSING)
-        sites = variants.select(word(pl.col("CHROM", "ID")), pl.lit(0).alias("CM"), "POS", word(pl.col("ALT", "REF")))
+        sites = variants.select(
+            word(pl.col("CHROM", "ID").cast(pl.String)), pl.lit(0).alias("CM"), "POS", word(pl.col("ALT", "REF"))
+        )
         for table, path in ((people, fam), (sites, bim)):
             table.write_csv(path, separator="\t", include_header=False, quote_style="never")
         with bed.open("wb") as stream:
