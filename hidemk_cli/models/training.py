@@ -58,6 +58,7 @@ class Crew:
         needed = memory_needed(samples, variants, knockoffs.copies, settings)
         limits.require_memory(needed, f"training on {samples:,} samples x {variants:,} variants")
         self._each = needed - BASE_MEMORY
+        self._draw_bytes = samples * variants * (knockoffs.copies + 1) * knockoffs.sampler.bytes_per_value
         affordable = (0.7 * limits.memory_limit() - BASE_MEMORY) // self._each
         network_alone = settings.method == "hidemk" and settings.for_comparison  # which uses every thread itself
         self.workers = 1 if network_alone else int(np.clip(affordable, 1, self.threads))
@@ -72,6 +73,8 @@ class Crew:
         # Reading a draw again in every pass takes a fifth of the time, so spare memory holds it.
         spare = (0.7 * limits.memory_limit() - BASE_MEMORY) / workers - self._each
         room = int(np.clip(CACHE_BYTES + spare / 2, CACHE_BYTES, MOST_CACHED))
+        if self._draw_bytes > 2 * room:  # too little of it would be held to matter
+            room = CACHE_BYTES
 
         @lru_cache(maxsize=1)
         def columns(draw: int | None) -> Columns:
