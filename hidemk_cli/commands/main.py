@@ -4,9 +4,10 @@ import errno
 import os
 import signal
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from importlib import import_module
+from threading import Timer
+from traceback import walk_stack
+from types import FrameType
 from typing import Any, NoReturn
 
 import click
@@ -20,20 +21,6 @@ COMMANDS = (
 )
 
 
-@contextmanager
-def _signals_unwrapped() -> Iterator[None]:
-    """A signal that arrives while numba builds a kernel's result comes out as a chain of SystemErrors."""
-    try:
-        yield
-    except SystemError as error:
-        cause: BaseException = error
-        while cause.__cause__:
-            cause = cause.__cause__
-        if isinstance(cause, SystemExit | KeyboardInterrupt):
-            raise cause from None
-        raise
-
-
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
@@ -43,12 +30,9 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            with _signals_unwrapped():
-                return super().invoke(ctx)
+            return super().invoke(ctx)
         except BrokenPipeError:
             _drop_output()  # the reader has all that it wants
-        except KeyboardInterrupt:
-            _fail("interrupted; the same command goes on from here", 128 + signal.SIGINT)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -72,6 +56,15 @@ def _fail(message: str, code: int) -> NoReturn:
     sys.exit(code)
 
 
+def stop(number: int, frame: FrameType | None) -> None:
+    """numba calls Python code as it enters and leaves a kernel. An exception there can crash it, so a signal waits."""
+    if any(each.f_globals.get("__name__") in ("numba.core.serialize", "ctypes") for each, _ in walk_stack(frame)):
+        Timer(0.01, os.kill, (os.getpid(), number)).start()
+        return
+    cause = "interrupted" if number == signal.SIGINT else "terminated"
+    _fail(f"{cause}; the same command goes on from here", 128 + number)
+
+
 def _fill_closed_streams() -> None:
     """Or the next file opened would take the place. Reading stdin or writing stdout then fails, as it should."""
     for name, flags, mode in (("stdin", os.O_WRONLY, "r"), ("stdout", os.O_RDONLY, "w"), ("stderr", os.O_WRONLY, "w")):
@@ -86,9 +79,9 @@ def _drop_output() -> None:
 
 def main() -> None:
     _fill_closed_streams()
-    signal.signal(
-        signal.SIGTERM, lambda number, _: _fail("terminated; the same command goes on from here", 128 + number)
-    )
+    for number in (signal.SIGINT, signal.SIGTERM):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, stop)
     try:
         sys.exit(hidemk.main(prog_name="hidemk", standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:

@@ -1,14 +1,14 @@
 import os
 import resource
 import signal
+import subprocess
+import sys
 import time
 
 import numpy as np
 import pytest
-from click.testing import CliRunner
 
 from hidemk_cli import api
-from hidemk_cli.commands import main
 from tests.support import Started, attempt, hidemk, inputs
 
 
@@ -87,11 +87,27 @@ def test_a_folder_that_a_run_is_writing_or_reading_cannot_be_replaced(job, tmp_p
     assert results(out) == expected
 
 
-@pytest.mark.parametrize(("cause", "code"), [(SystemExit(143), 143), (KeyboardInterrupt(), 130), (ValueError(), 1)])
-def test_a_signal_inside_a_kernel_ends_as_any_other(monkeypatch, cause, code):
-    def kernel(_):
-        raise SystemError from cause
+IN_A_KERNEL = """
+import signal, sys, time
+import numba, numpy as np
+from hidemk_cli.commands.main import stop
 
-    monkeypatch.setattr("hidemk_cli.api.info", kernel)
-    monkeypatch.setattr(os, "environ", dict(os.environ))
-    assert CliRunner().invoke(main.hidemk, ["info", "anything"]).exit_code == code
+@numba.njit(nogil=True)
+def kernel(steps):
+    values = np.ones(2)
+    for _ in range(steps):
+        values[0] = np.cos(values[0])
+    return -1, (values, values), [(values, values)]
+
+kernel(1)
+signal.signal(signal.SIGALRM, stop)
+signal.setitimer(signal.ITIMER_REAL, 0.01)
+print(kernel(10_000_000), flush=True)
+time.sleep(20)
+"""
+
+
+def test_a_signal_that_arrives_in_a_kernel_waits_until_its_result_is_built():
+    outcome = subprocess.run([sys.executable, "-c", IN_A_KERNEL], capture_output=True, text=True, check=False)
+    assert outcome.returncode == 128 + signal.SIGALRM
+    assert outcome.stderr == "error: terminated; the same command goes on from here\n"
