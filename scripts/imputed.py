@@ -16,7 +16,7 @@ from hidemk_cli.knockoffs.store import open_knockoffs
 from hidemk_cli.runtime import random_stream
 from hidemk_cli.selection.discoveries import select_groups
 from hidemk_cli.simulation import files
-from hidemk_cli.simulation.imputing import genotype_chances, write_imputed
+from hidemk_cli.simulation.imputing import genotype_chances, unimputed_chances, write_imputed
 
 NEAR = 50_000
 
@@ -30,8 +30,13 @@ def main() -> None:
         cohort, seed, prefix = study.cohort, study.general.seed, study.prefix
         traits = study.plant("imputed", count, causal=10, heritability=arguments.heritability, min_maf=0.05)
         halves = np.concatenate([trait.causal[::2] for trait in traits])
-        for name, lacking in (("all", halves[:0]), ("half", halves)):
-            write_imputed(cohort, Path(f"{prefix}-{name}"), lacking, random_stream(seed, "imputation"), False)
+        for name, lacking, model in (
+            ("all", halves[:0], genotype_chances),
+            ("half", halves, genotype_chances),
+            ("unimputed", halves[:0], unimputed_chances),
+        ):
+            probabilities = model(cohort, random_stream(seed, "imputation"))
+            write_imputed(cohort, Path(f"{prefix}-{name}"), lacking, probabilities, False)
         rng, chances = random_stream(seed, "calls"), genotype_chances(cohort, random_stream(seed, "imputation"))
         drawn = np.array(
             [(rng.random((len(row), 1)) > row.cumsum(axis=1)[:, :2]).sum(axis=1) for row in chances], np.int8
@@ -42,6 +47,7 @@ def main() -> None:
             **{f"Rounded, R2 from {r2}": {"bgen": f"{prefix}-all.bgen", "min_info": r2} for r2 in (0.3, 0.8)},
             "Drawn, R2 from 0.3": {"bfile": f"{prefix}-drawn"},
             "Rounded, R2 from 0.3, half of the causes untyped": {"bgen": f"{prefix}-half.bgen", "min_info": 0.3},
+            "Not imputed: each variant has errors of its own": {"bgen": f"{prefix}-unimputed.bgen"},
         }
         for number, (name, given) in enumerate(arm for arm in arms.items() if re.search(arguments.only, arm[0])):
             folder = api.knockoffs(**given, out=f"{prefix}-{number}", seed=seed, threads=arguments.threads)

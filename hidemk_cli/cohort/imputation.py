@@ -9,12 +9,10 @@ from hidemk_cli.cohort.packing import UNCALLED, correlations, pack, pad, unpack
 from hidemk_cli.cohort.staging import Staged
 from hidemk_cli.cohort.store import PIECE_VARIANTS
 from hidemk_cli.compiling import kernel
-from hidemk_cli.inputs.chromosomes import chromosome_spans
 from hidemk_cli.inputs.genotypes import DOSAGE_SCALE
 from hidemk_cli.runtime import in_parallel, progress, random_stream
 
 _GUIDES = 4  # neighbours consulted for a first guess
-_MARGIN = 256  # variants on either side of a piece that may serve as neighbours
 
 
 def fill_staged(staged: Staged, sex: np.ndarray, covariates: np.ndarray, seed: int, threads: int) -> None:
@@ -23,7 +21,7 @@ def fill_staged(staged: Staged, sex: np.ndarray, covariates: np.ndarray, seed: i
     gaps = variants["UNCALLED"].to_numpy() > 0
     pieces = [
         (span, span[start : start + PIECE_VARIANTS])
-        for span in chromosome_spans(variants)
+        for span in staged.spans
         for start in range(0, len(span), PIECE_VARIANTS)
     ]
     pieces = [(span, rows) for span, rows in pieces if gaps[rows.start : rows.stop].any()]
@@ -32,14 +30,12 @@ def fill_staged(staged: Staged, sex: np.ndarray, covariates: np.ndarray, seed: i
         span, rows = piece
         if workspace.has(name := f"{SCRATCH}/filled-{rows.start}.npy"):
             return
-        first, last = max(span.start, rows.start - _MARGIN), min(span.stop, rows.stop + _MARGIN)
-        window = unpack(staged.read(np.arange(first, last)))[:, : len(sex)]
-        strata = sex if variants["SEX_LINKED"][first] else np.zeros_like(sex)
+        packed, inner, strata = staged.surroundings(span, rows, sex)
+        window = unpack(packed)[:, : len(sex)]
         filled = np.empty((len(rows), len(sex)), np.int8)
         rng = random_stream(seed, "missing calls", rows.start)
         for stratum in np.unique(strata):
             members = strata == stratum
-            inner = range(rows.start - first, rows.stop - first)
             filled[:, members] = fill_missing(window.compress(members, axis=1), inner, covariates[members], rng)
         workspace.save_array(name, pack(filled))
 

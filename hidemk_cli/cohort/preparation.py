@@ -10,6 +10,7 @@ from hidemk_cli.artifacts import Workspace
 from hidemk_cli.cohort import store
 from hidemk_cli.cohort.imputation import fill_staged
 from hidemk_cli.cohort.packing import mean_and_sd, unpack
+from hidemk_cli.cohort.refinement import REFINED, refined
 from hidemk_cli.cohort.relatives import Kinship, families_from_fid
 from hidemk_cli.cohort.sex import FEMALE, MALE, NAMED, resolve_sex
 from hidemk_cli.cohort.staging import Staged, stage
@@ -20,7 +21,7 @@ from hidemk_cli.inputs.calls import DOSAGE_SCALE, VARIANT_COLUMNS
 from hidemk_cli.inputs.covariates import Covariates
 from hidemk_cli.inputs.genes import Genes
 from hidemk_cli.inputs.genotypes import Genotypes
-from hidemk_cli.runtime import log
+from hidemk_cli.runtime import in_parallel, log
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ def prepare_cohort(
     families, origin = _families(structure, fid, files.families is not None)
 
     fill_staged(staged, sex, covariates.values, seed, threads)
-    frequencies = _write_originals(staged, dosages=settings.generator == "residual")
+    frequencies, changed = _write_originals(staged, sex, threads, dosages=settings.generator == "residual")
     samples = samples.with_columns(
         SEX=pl.Series(sex, dtype=pl.Int8), FAMILY=pl.lit(None, pl.Int64) if families is None else pl.Series(families)
     )
@@ -76,6 +77,7 @@ def prepare_cohort(
         **staged.counts,
         "samples dropped for a missing covariate": int((~files.kept).sum()),
         "missing calls filled in": int(staged.variants["UNCALLED"].sum()),
+        REFINED: changed,
         "samples kept": len(samples),
         "variants kept": len(staged.variants),
     }
@@ -134,15 +136,21 @@ def _families(structure: Structure, labels: np.ndarray | None, from_file: bool) 
     return families, origin
 
 
-def _write_originals(staged: Staged, *, dosages: bool) -> pl.Series:
-    """Gives the ALT frequencies."""
-    means = []
-    for piece, first in enumerate(range(0, len(staged.variants), store.PIECE_VARIANTS)):
-        rows = np.arange(first, min(first + store.PIECE_VARIANTS, len(staged.variants)))
-        originals = staged.read(rows)
-        means.append(mean_and_sd(originals, staged.samples)[0])
+def _write_originals(staged: Staged, sex: np.ndarray, threads: int, *, dosages: bool) -> tuple[pl.Series, int]:
+    """Gives the ALT frequencies, and the number of variants that refinement changed."""
+
+    def write(piece: int) -> tuple[np.ndarray, int]:
+        rows = range(len(staged.variants))[piece * store.PIECE_VARIANTS :][: store.PIECE_VARIANTS]
+        calls = staged.read(np.array(rows))
         if dosages:
             stored = staged.stored(staged.variants[rows], "dosages")
-            originals = np.where(stored < 0, unpack(originals) * np.int8(DOSAGE_SCALE), stored)
+            originals = np.where(stored < 0, unpack(calls) * np.int8(DOSAGE_SCALE), stored)
+        else:
+            originals = refined(staged, rows, sex) if (staged.variants["INFO"][rows] < 1).any() else calls
         staged.workspace.save_array(store.originals_name(piece), originals)
-    return pl.Series(np.concatenate(means) / 2)
+        if dosages:
+            return mean_and_sd(calls, staged.samples)[0], 0
+        return mean_and_sd(originals, staged.samples)[0], int((originals != calls).any(axis=(1, 2)).sum())
+
+    means, changed = zip(*in_parallel(write, range(-(-len(staged.variants) // store.PIECE_VARIANTS)), threads))
+    return pl.Series(np.concatenate(means) / 2), sum(changed)

@@ -1,5 +1,7 @@
 """One pass over the genotype files: variant filters, genome order, and calls at two bits that can be read by row."""
 
+from functools import cached_property
+
 import numpy as np
 import polars as pl
 
@@ -8,13 +10,14 @@ from hidemk_cli.cohort.packing import UNCALLED, call_counts, pack, pad, unpack
 from hidemk_cli.cohort.store import gather
 from hidemk_cli.config import KnockoffSettings
 from hidemk_cli.errors import InputError
-from hidemk_cli.inputs.chromosomes import canonical_names, genome_order
+from hidemk_cli.inputs.chromosomes import canonical_names, chromosome_spans, genome_order
 from hidemk_cli.inputs.genotypes import DOSAGE_SCALE, Genotypes
 from hidemk_cli.limits import require_disk
 from hidemk_cli.runtime import progress
 
 PANEL_VARIANTS = 30_000
 PANEL_MAF, PANEL_MISSING, PANEL_INFO = 0.01, 0.2, 0.8
+_MARGIN = 256  # variants on either side of some rows that may serve as their neighbours
 _TABLE = f"{SCRATCH}/variants.tsv"
 _COUNTS = f"{SCRATCH}/counts.json"
 _TYPES = {
@@ -62,6 +65,18 @@ class Staged:
                 lambda row: self.workspace.array(f"{SCRATCH}/filled-{row}.npy"), first[filled], (rows - first)[filled]
             )
         return packed
+
+    @cached_property
+    def spans(self) -> list[range]:
+        """Of the chromosomes, once no more variants will be dropped."""
+        return chromosome_spans(self.variants)
+
+    def surroundings(self, span: range, rows: range, sex: np.ndarray) -> tuple[np.ndarray, range, np.ndarray]:
+        """Packed calls of some rows of a chromosome and of those beside them; where the rows lie among these; and each
+        sample's stratum, which on a sex chromosome is its sex."""
+        first, last = max(span.start, rows.start - _MARGIN), min(span.stop, rows.stop + _MARGIN)
+        strata = sex if self.variants["SEX_LINKED"][first] else np.zeros_like(sex)
+        return self.read(np.arange(first, last)), range(rows.start - first, rows.stop - first), strata
 
 
 class _Lottery:

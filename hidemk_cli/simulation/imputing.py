@@ -39,7 +39,18 @@ def genotype_chances(cohort: Cohort, rng: np.random.Generator) -> Iterator[np.nd
             yield (table / table.sum(axis=1, keepdims=True).clip(1))[bins]
 
 
-def write_imputed(cohort: Cohort, prefix: Path, lacking: np.ndarray, rng: np.random.Generator, force: bool) -> None:
+def unimputed_chances(cohort: Cohort, rng: np.random.Generator) -> Iterator[np.ndarray]:
+    """The same, from a noisy measure of each variant alone, as low-depth reads give. R2 runs from about 0.3 to 1."""
+    for calls in cohort.genotypes:
+        noise = calls.std() * np.sqrt(1 / rng.uniform(0.3, 1) - 1) + 1e-3
+        logs = -(((rng.normal(calls, noise)[:, None] - np.arange(3)) / noise) ** 2) / 2
+        odds = np.exp(logs - logs.max(axis=1, keepdims=True)) * (np.bincount(calls, minlength=3) + 1e-9)
+        yield odds / odds.sum(axis=1, keepdims=True)
+
+
+def write_imputed(
+    cohort: Cohort, prefix: Path, lacking: np.ndarray, probabilities: Iterator[np.ndarray], force: bool
+) -> None:
     """PREFIX.bgen, at 8 bits, without the rows `lacking` and with REF last; and PREFIX.sample."""
     from bgen import BgenWriter
 
@@ -49,9 +60,7 @@ def write_imputed(cohort: Cohort, prefix: Path, lacking: np.ndarray, rng: np.ran
         try:
             with BgenWriter(str(partial), len(people), people["IID"].to_list(), "zlib") as writer:
                 sites = cohort.variants.select("CHROM", "POS", "ID", "REF", "ALT").iter_rows()
-                for row, ((chrom, position, name, ref, alt), chances) in enumerate(
-                    zip(sites, genotype_chances(cohort, rng))
-                ):
+                for row, ((chrom, position, name, ref, alt), chances) in enumerate(zip(sites, probabilities)):
                     chances, haploid = np.ascontiguousarray(chances[:, ::-1]), males & (chrom == "X")
                     chances[haploid] = chances[haploid][:, [0, 2, 1]] * [1, 1, np.nan]
                     if row not in left_out:

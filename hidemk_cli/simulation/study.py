@@ -10,7 +10,7 @@ from hidemk_cli.knockoffs.groups import group_numbers, label_genes
 from hidemk_cli.runtime import log, random_stream
 from hidemk_cli.simulation import files
 from hidemk_cli.simulation.cohorts import simulate_cohort
-from hidemk_cli.simulation.imputing import write_imputed
+from hidemk_cli.simulation.imputing import genotype_chances, write_imputed
 from hidemk_cli.simulation.planting import plant
 
 COVARIATE_SHARE = 0.1
@@ -58,7 +58,9 @@ def write_study(
     if design.imputed:
         rng = random_stream(seed, "simulated imputation")
         causal = rng.permutation(np.unique(np.concatenate([trait.causal for trait in planted.values()])))
-        write_imputed(cohort, prefix, causal[: round(design.untyped * len(causal))], rng, force)
+        write_imputed(
+            cohort, prefix, causal[: round(design.untyped * len(causal))], genotype_chances(cohort, rng), force
+        )
     files.write_columns(
         cohort.samples, {name: trait.values.round(6) for name, trait in planted.items()}, Path(f"{prefix}.pheno"), force
     )

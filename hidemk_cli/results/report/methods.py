@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from hidemk_cli import __version__
+from hidemk_cli.cohort.refinement import REFINED
 from hidemk_cli.cohort.structure import COMPONENT
 from hidemk_cli.models.fit import Fit
 from hidemk_cli.results.report.canvas import counted
@@ -76,6 +77,8 @@ def _data(findings: Findings, fit: Fit) -> str:
     filled = " Missing calls were drawn from a model of the neighbouring variants."
     filled *= bool(fit.plan["counts"].get("missing calls filled in"))
     rounded = " Dosages were rounded to calls." * (imputed and settings["generator"] == "genotype")
+    if fit.plan["counts"].get(REFINED):
+        rounded += " Uncertain calls were corrected by regression calibration on the neighbouring variants."
     return (
         f"We analysed the {trait_kind(trait)} trait {trait['name']} in {samples} with "
         f"hidemk {fit.manifest['hidemk_version']} ({seeds}), at "
