@@ -220,3 +220,13 @@ def test_the_guarantee_covers_every_allowed_number_of_copies():
     assert constants == sorted(constants)
     with pytest.raises(LimitError, match="51"):
         guarantee_constant(51)
+
+
+@pytest.mark.parametrize(("copies", "draws"), [(1, 27), (5, 2), (5, 27)])
+def test_the_pooled_filter_holds_where_copies_are_nearly_the_originals(copies, draws):
+    """A null group with a chance association then wins and loses large margins by turns."""
+    rng, effects, proportions = np.random.default_rng(draws), 3.5 * (np.arange(150) < 20), []
+    for _ in range(100):
+        found = meets(q_values(knockoff_statistics(gaussian_scores(rng, effects, 0.97, draws, copies) ** 4)), 0.1)
+        proportions.append(found[20:].sum() / max(1, found.sum()))
+    assert np.mean(proportions) < 0.1
