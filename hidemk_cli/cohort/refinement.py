@@ -25,12 +25,18 @@ def refined(staged: Staged, rows: range, sex: np.ndarray) -> np.ndarray:
     for span in staged.spans:
         if own := range(max(span.start, rows.start), min(span.stop, rows.stop)):
             window, inner, strata = staged.surroundings(span, own, sex)
-            parts.append(refine_calls(window, inner, staged.variants["INFO"][own].to_numpy(), strata))
+            quality, maf = (staged.variants[name][own].to_numpy() for name in ("INFO", "DOSAGE_MAF"))
+            parts.append(refine_calls(window, inner, quality, maf, strata))
     return np.concatenate(parts)
 
 
-def refine_calls(window: np.ndarray, rows: range, quality: np.ndarray, strata: np.ndarray) -> np.ndarray:
-    """Packed calls for `rows` of a packed window. `quality` is their R2, and `strata` has a label for each sample."""
+def refine_calls(
+    window: np.ndarray, rows: range, quality: np.ndarray, maf: np.ndarray, strata: np.ndarray
+) -> np.ndarray:
+    """Packed calls for `rows` of a packed window, given their dosages' R2 and minor allele frequency.
+
+    `strata` has a label for each sample.
+    """
     calls, samples, errors = window[rows.start : rows.stop].copy(), len(strata), 1 - quality
     if not len(uncertain := np.flatnonzero(errors > 0)):
         return calls
@@ -44,13 +50,15 @@ def refine_calls(window: np.ndarray, rows: range, quality: np.ndarray, strata: n
         return calls
     sd = mean_and_sd(window, samples)[1].clip(1e-9)
     for row, (near, slopes, _), noise in zip(uncertain, fits, (share / ratios).clip(max=1 - 1 / _STEPS)):
+        if not len(near):
+            continue
         used = np.append(rows[row], near)
         weights = np.append(1 - noise, noise * slopes) / sd[used]
         values = unpack(window[used])[:, :samples]
         # In whole numbers, so that samples with the same calls tie exactly on every CPU.
         predicted = np.einsum("i,ij", np.rint(weights / np.abs(weights).max() * _STEPS).astype(np.int32), values)
         for each in members:
-            values[0, each] = _ranked_as(values[0, each], predicted[each])
+            values[0, each] = _ranked_as(values[0, each], predicted[each], maf[row])
         if np.ptp(values[0]):
             calls[row] = pack(values[0])
     return calls
@@ -65,7 +73,15 @@ def _regression(linked: np.ndarray, row: int, samples: int) -> tuple[np.ndarray,
     return near, slopes, max(1 - slopes @ linked[row, near], 1e-6)
 
 
-def _ranked_as(calls: np.ndarray, predicted: np.ndarray) -> np.ndarray:
-    """As many of each call as there were, dealt out in the order of the predictions. Ties get the same."""
-    sizes = np.bincount(places := predicted - predicted.min())
-    return np.searchsorted(np.cumsum(np.bincount(calls, minlength=3)), np.cumsum(sizes) - sizes / 2)[places]
+def _ranked_as(calls: np.ndarray, predicted: np.ndarray, maf: float) -> np.ndarray:
+    """Calls dealt out in the order of the predictions, with the minor alleles that rounding lost. Ties get the same.
+
+    Homozygotes are as in Hardy-Weinberg proportions or, as in inbred lines and haploids, as many as there were.
+    """
+    if calls.mean() > 1:
+        return 2 - _ranked_as(2 - calls, -predicted, maf)
+    shares, maf = np.bincount(calls, minlength=3) / len(calls), max(maf, calls.mean() / 2)
+    double = max(maf**2, shares[2]) if shares[1] else maf
+    sizes = np.bincount(places := predicted - predicted.min()) / len(calls)
+    ranked = np.searchsorted([1 - 2 * maf + double, 1 - double], np.cumsum(sizes) - sizes / 2)
+    return ranked[places] if shares[0] < 1 else calls

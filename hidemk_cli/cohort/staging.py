@@ -23,7 +23,7 @@ _COUNTS = f"{SCRATCH}/counts.json"
 _TYPES = {
     **dict.fromkeys(("POS", "PIECE", "ROW", "UNCALLED", "LOT"), pl.Int64),
     **dict.fromkeys(("PROVISIONAL_REF", "TESTED", "IN_PANEL"), pl.Boolean),
-    **dict.fromkeys(("MAF", "INFO"), pl.Float64),
+    **dict.fromkeys(("MAF", "INFO", "DOSAGE_MAF"), pl.Float64),
 }
 
 
@@ -139,8 +139,8 @@ def stage(
                 workspace.save_array(f"{SCRATCH}/dosages-{piece}.npy", pad(values[wanted]))
             maf = _minor_alleles(counts) / np.maximum(2 * counts[:, :UNCALLED].sum(axis=1), 1)
             columns = {"TESTED": tested, "IN_PANEL": in_panel, "LOT": lots, "MAF": maf, "UNCALLED": counts[:, UNCALLED]}
-            table = chunk.variants.with_columns(pl.DataFrame(columns), INFO=quality).filter(wanted)
-            tables.append(table.with_columns(PIECE=piece, ROW=pl.int_range(len(table))))
+            table = chunk.variants.with_columns(pl.DataFrame(columns), INFO=quality, DOSAGE_MAF=chunk.dosage_maf)
+            tables.append(table.filter(wanted).with_columns(PIECE=piece, ROW=pl.int_range(pl.len())))
         tally = {
             **genotypes.counts,
             "variants dropped by --min-info": dropped["uncertain"],

@@ -166,7 +166,7 @@ class BgenFile:
         from hidemk_cli.inputs.dosages import settle
 
         values = np.empty((len(rows), len(self.samples if columns is None else columns)), np.int8)
-        quality, scale = np.empty(len(rows)), DOSAGE_SCALE if dosages else 1
+        quality, scale = np.empty((len(rows), 2)), DOSAGE_SCALE if dosages else 1
         with self._errors():
             for row, (index, position, offset, allele) in enumerate(
                 rows.select("INDEX", "POS", "OFFSET", "ALLELE").rows()

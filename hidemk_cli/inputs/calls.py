@@ -11,7 +11,8 @@ MISSING = -9
 DOSAGE_SCALE = 32
 VARIANT_COLUMNS = ("CHROM", "POS", "ID", "REF", "ALT")
 
-# Takes some rows of its batch, which by then carry CHROMOSOME (canonical). Gives int8 (rows, samples) and R2 (rows,).
+# Takes some rows of its batch, which by then carry CHROMOSOME (canonical). Gives int8 (rows, samples), and
+# (rows, 2) with what `settle` gives for each, or ones.
 Decoder = Callable[[pl.DataFrame], tuple[np.ndarray, np.ndarray]]
 
 

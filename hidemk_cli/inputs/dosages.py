@@ -9,10 +9,11 @@ GRID = 16384  # PLINK's steps to an allele. Every format passes through them, so
 
 
 @kernel
-def settle(dosages: np.ndarray, haploid: np.ndarray, scale: int, out: np.ndarray) -> float:
+def settle(dosages: np.ndarray, haploid: np.ndarray, scale: int, out: np.ndarray) -> tuple[float, float]:
     """Rounds float32 dosages, from 0 to 2 or NaN, to `scale` steps an allele. A haploid call is 0 or 2.
 
     Gives MaCH's R2: the dosages' variance over that of true genotypes in Hardy-Weinberg proportions. Calls have 1.
+    And, where that is under 1, the dosages' minor allele frequency, which rounding distorts.
     """
     called = single = total = squares = fractions = np.int64(0)
     for sample in range(len(out)):
@@ -29,6 +30,7 @@ def settle(dosages: np.ndarray, haploid: np.ndarray, scale: int, out: np.ndarray
         squares += np.int32(steps * steps)
         fractions |= steps & (GRID - 1)
     if not fractions:
-        return 1.0
+        return 1.0, 0.0
     mean = total / called / GRID
-    return min((squares / called / GRID**2 - mean**2) / (mean * (1 - mean / 2) * (1 + single / called)), 1.0)
+    quality = (squares / called / GRID**2 - mean**2) / (mean * (1 - mean / 2) * (1 + single / called))
+    return min(quality, 1.0), min(mean, 2 - mean) / 2

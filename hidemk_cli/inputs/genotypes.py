@@ -27,6 +27,7 @@ class Chunk:
     variants: pl.DataFrame  # CHROM, POS, ID, REF, ALT, PROVISIONAL_REF
     values: np.ndarray  # int8 (variants, samples): ALT counts, or dosages x DOSAGE_SCALE; MISSING
     quality: np.ndarray  # the R2 of each variant's dosages; 1 for calls
+    dosage_maf: np.ndarray  # their minor allele frequency before rounding; only where the R2 is under 1
     tested: bool  # whether these variants pass the filters
 
 
@@ -121,8 +122,8 @@ class Genotypes:
                             continue
                         values, quality = decode(rows) if tested else _decoded_or_missing(decode, rows, len(columns))
                         species.see(False, rows, values, scale, reader.source)
-                        chunk = Chunk(rows.select(*VARIANT_COLUMNS, "PROVISIONAL_REF"), values, quality, tested)
-                        yield self._recode(chunk)
+                        sites = rows.select(*VARIANT_COLUMNS, "PROVISIONAL_REF")
+                        yield self._recode(Chunk(sites, values, quality[:, 0], quality[:, 1], tested))
         species.conclude()
         self.counts = self._sample_counts | counts
         if not given:
@@ -135,7 +136,7 @@ def _decoded_or_missing(decode: Decoder, rows: pl.DataFrame, samples: int) -> tu
         return decode(rows)
     except InputError:
         if len(rows) == 1:
-            return np.full((1, samples), MISSING, np.int8), np.ones(1)
+            return np.full((1, samples), MISSING, np.int8), np.ones((1, 2))
         values, quality = zip(
             *(_decoded_or_missing(decode, half, samples) for half in rows.iter_slices(len(rows) // 2))
         )

@@ -146,7 +146,7 @@ class PlinkFiles:
         self, reader: Any, males: np.ndarray, order: np.ndarray | None, dosages: bool, rows: pl.DataFrame
     ) -> tuple[np.ndarray, np.ndarray]:
         indices, alleles = rows["INDEX"].to_numpy(writable=True), rows["ALLELE"].to_numpy()
-        values, quality = np.empty((len(rows), len(males)), np.int8), np.ones(len(rows))
+        values, quality = np.empty((len(rows), len(males)), np.int8), np.ones((len(rows), 2))
         try:
             reader.read_list(indices, values)
             for row in np.flatnonzero(alleles > 1).tolist():

@@ -185,7 +185,7 @@ class VcfFile:
             "START", "END", "ALLELE", "ALT_COUNT", "GT", "DS", "GP", "DEPTH", pl.col("CHROMOSOME").is_in(["X", "Z"])
         )
         samples = len(self.samples)
-        values, quality = np.empty((len(rows), len(columns) or samples), np.int8), np.ones(len(rows))
+        values, quality = np.empty((len(rows), len(columns) or samples), np.int8), np.ones((len(rows), 2))
         text = np.frombuffer(block, np.uint8)
         packed = np.array(spans.cast(pl.Int64).to_numpy(), order="C")
         status, row, sample = kernel.parse_rows(

@@ -191,7 +191,7 @@ def parse_rows(
     out: np.ndarray,
     quality: np.ndarray,
 ) -> tuple[int, int, int]:
-    """Fill `out` (rows, columns) and lower `quality`, and give a status with the row and the sample that it is about.
+    """Fill `out` (rows, columns) and `quality`, and give a status with the row and the sample that it is about.
 
     A row of `rows` is: where its sample columns start and end in `text`, the counted allele, the number of ALTs, the
     places in FORMAT of GT, DS, GP and the read depth, and whether it is on X or Z. Empty `columns` means every sample.

@@ -22,11 +22,12 @@ def cohort():
 def rounded(cohort, model):
     dosages = np.array([row @ np.arange(3) for row in model(cohort, np.random.default_rng(1))])
     mean = dosages.mean(axis=1)
-    return np.rint(dosages).astype(np.int8), (dosages.var(axis=1) / (mean * (1 - mean / 2))).clip(max=1)
+    quality = (dosages.var(axis=1) / (mean * (1 - mean / 2))).clip(max=1)
+    return np.rint(dosages).astype(np.int8), np.array([quality, np.minimum(mean, 2 - mean) / 2])
 
 
 def refine(calls, quality):
-    packed = refine_calls(pack(calls), range(len(calls)), quality, np.zeros(calls.shape[1]))
+    packed = refine_calls(pack(calls), range(len(calls)), *quality, np.zeros(calls.shape[1]))
     return unpack(packed)[:, : calls.shape[1]]
 
 
@@ -44,14 +45,22 @@ def test_neighbours_no_longer_know_more_of_a_variant_than_its_own_calls(cohort):
     better = refine(calls, quality)
     assert left_to_others(cohort.genotypes, better) < left_to_others(cohort.genotypes, calls) / 2
     assert (better != cohort.genotypes).mean() < 0.7 * (calls != cohort.genotypes).mean()
-    assert np.abs(better.mean(axis=1) - calls.mean(axis=1)).max() < 0.05
+    errors = [np.abs(each.mean(axis=1) - cohort.genotypes.mean(axis=1)).mean() for each in (better, calls)]
+    assert errors[0] < errors[1]
+
+
+def test_inbred_lines_gain_no_heterozygotes(cohort):
+    inbred = 2 * (cohort.genotypes > 0).astype(np.int8)
+    calls = inbred * (np.random.default_rng(0).random(inbred.shape) < 0.7).astype(np.int8)
+    better = refine(calls, np.array([np.full(len(calls), 0.6), (inbred.mean(axis=1) / 2).clip(max=0.5)]))
+    assert (better != inbred).mean() < (calls != inbred).mean() and not (better == 1).any()
 
 
 def test_imputed_calls_and_certain_ones_are_left_alone(cohort):
     calls, quality = rounded(cohort, genotype_chances)
     assert (refine(calls, quality) == calls).all()
     calls, quality = rounded(cohort, unimputed_chances)
-    quality[::2] = 1
+    quality[0, ::2] = 1
     changed = (refine(calls, quality) != calls).any(axis=1)
     assert changed[1::2].any() and not changed[::2].any()
 
@@ -59,7 +68,7 @@ def test_imputed_calls_and_certain_ones_are_left_alone(cohort):
 @pytest.mark.parametrize("samples", [60, SAMPLES])
 def test_chance_correlations_correct_nothing(samples):
     calls = np.random.default_rng(0).binomial(2, 0.3, (200, samples)).astype(np.int8)
-    assert (refine(calls, np.full(200, 0.4)) == calls).all()
+    assert (refine(calls, np.full((2, 200), 0.4)) == calls).all()
 
 
 def test_the_order_of_samples_and_the_counted_allele_mean_nothing(cohort):
