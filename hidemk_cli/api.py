@@ -29,6 +29,7 @@ from hidemk_cli.config import (
 from hidemk_cli.devices import choose_device
 from hidemk_cli.errors import UsageError
 from hidemk_cli.runtime import thread_count
+from hidemk_cli.signals import interruptible
 
 if TYPE_CHECKING:
     import polars as pl
@@ -57,6 +58,7 @@ SIMULATE_OPTIONS = (CohortSettings, PlantingSettings, General)
 CALIBRATE_OPTIONS = (PlantingSettings, TrainSettings, SelectSettings, General)
 
 
+@interruptible()
 def knockoffs(
     *,
     out: Place,
@@ -81,6 +83,7 @@ def knockoffs(
     return Path(out)
 
 
+@interruptible()
 def train(
     knockoffs: Place,
     *,
@@ -214,6 +217,7 @@ def plot(
     return write_figures(results, pheno_name, Path(out), figure=figure, locus=wanted, format=format, force=force)
 
 
+@interruptible()
 def run(
     *,
     out: Place,
@@ -267,6 +271,7 @@ def run(
     return []
 
 
+@interruptible()
 def replicate(run: Place, *, trait: str | None = None, config: Place | None = None, **options: Any) -> pl.DataFrame:
     """Each of a run's discoveries in a second cohort. `trait` is the run's, where it has several."""
     Options(REPLICATE_OPTIONS, config, options)
@@ -284,6 +289,7 @@ def simulate(*, out: Place, traits: int = 1, force: bool = False, config: Place 
     return Path(out)
 
 
+@interruptible()
 def calibrate(
     *knockoffs: Place, traits: int = 40, planted_families: Place = "auto", config: Place | None = None, **options: Any
 ) -> pl.DataFrame:

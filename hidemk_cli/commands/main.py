@@ -5,15 +5,13 @@ import os
 import signal
 import sys
 from importlib import import_module
-from threading import Timer
-from traceback import walk_stack
-from types import FrameType
 from typing import Any, NoReturn
 
 import click
 
 from hidemk_cli import __version__
 from hidemk_cli.errors import HidemkError, LimitError
+from hidemk_cli.signals import outside_kernels
 
 COMMANDS = (
     *("run", "knockoffs", "train", "importance", "select", "annotate", "report", "plot", "replicate"),
@@ -56,11 +54,7 @@ def _fail(message: str, code: int) -> NoReturn:
     sys.exit(code)
 
 
-def stop(number: int, frame: FrameType | None) -> None:
-    """numba calls Python code as it enters and leaves a kernel. An exception there can crash it, so a signal waits."""
-    if any(each.f_globals.get("__name__") in ("numba.core.serialize", "ctypes") for each, _ in walk_stack(frame)):
-        Timer(0.01, os.kill, (os.getpid(), number)).start()
-        return
+def _stop(number: int, _: object) -> NoReturn:
     cause = "interrupted" if number == signal.SIGINT else "terminated"
     _fail(f"{cause}; the same command goes on from here", 128 + number)
 
@@ -81,7 +75,7 @@ def main() -> None:
     _fill_closed_streams()
     for number in (signal.SIGINT, signal.SIGTERM):
         if signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, stop)
+            signal.signal(number, outside_kernels(_stop))
     try:
         sys.exit(hidemk.main(prog_name="hidemk", standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:

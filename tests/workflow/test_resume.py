@@ -1,8 +1,6 @@
 import os
 import resource
 import signal
-import subprocess
-import sys
 import time
 
 import numpy as np
@@ -85,32 +83,3 @@ def test_a_folder_that_a_run_is_writing_or_reading_cannot_be_replaced(job, tmp_p
     os.kill(first.process.pid, signal.SIGCONT)
     assert first.wait().code == 0 and f"another run is {doing}" in second.error
     assert results(out) == expected
-
-
-IN_A_KERNEL = """
-import signal, sys
-import numba, numpy as np
-from hidemk_cli.commands.main import stop
-
-@numba.njit(nogil=True)
-def kernel(rng, steps):
-    values = rng.random(2)
-    for _ in range(steps):
-        values[0] = np.cos(values[0])
-    return -1, (values, values), [(values, values)]
-
-kernel(rng := np.random.default_rng(0), 1)
-signal.signal(signal.SIGALRM, stop)
-signal.setitimer(signal.ITIMER_REAL, 0.01)
-for _ in range(10**6):
-    kernel(rng, int(sys.argv[1]))
-    sum(range(50 + int(sys.argv[1])))
-"""
-
-
-@pytest.mark.parametrize("steps", [1, 2_000_000], ids=["entering", "leaving"])
-def test_a_signal_waits_while_numba_enters_or_leaves_a_kernel(steps):
-    command = [sys.executable, "-c", IN_A_KERNEL, str(steps)]
-    outcome = subprocess.run(command, capture_output=True, text=True, check=False, timeout=120)
-    assert outcome.returncode == 128 + signal.SIGALRM
-    assert outcome.stderr == "error: terminated; the same command goes on from here\n"

@@ -1,0 +1,44 @@
+"""numba calls Python code as it loads, enters and leaves a kernel. An exception there can crash it, so signals wait."""
+
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from threading import current_thread, main_thread
+from traceback import walk_stack
+from types import FrameType
+
+type Handler = Callable[[int, FrameType | None], object]
+_CALLED_BY_KERNELS = ("numba.core.serialize", "ctypes", "llvmlite.binding.executionengine")
+
+
+def outside_kernels(handler: Handler) -> Handler:
+    def patient(number: int, frame: FrameType | None) -> None:
+        inside = [each for each, _ in walk_stack(frame) if each.f_globals.get("__name__") in _CALLED_BY_KERNELS]
+        if not inside or not (caller := inside[-1].f_back):
+            handler(number, frame)
+            return
+        tracer = sys.gettrace()
+
+        def at_next_line(*_: object) -> None:
+            caller.f_trace = None
+            sys.settrace(tracer)
+            handler(number, caller)
+
+        caller.f_trace = at_next_line
+        sys.settrace(lambda *_: None)
+
+    return patient
+
+
+@contextmanager
+def interruptible() -> Iterator[None]:
+    """Makes the caller's own handling of Ctrl-C safe for a while."""
+    if current_thread() is not main_thread() or not callable(handler := signal.getsignal(signal.SIGINT)):
+        yield
+        return
+    signal.signal(signal.SIGINT, outside_kernels(handler))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
