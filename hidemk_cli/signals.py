@@ -1,4 +1,8 @@
-"""numba calls Python code as it loads, enters and leaves a kernel. An exception there can crash it, so signals wait."""
+"""Signals that wait for a moment when an exception is safe.
+
+numba calls Python code as it loads, enters and leaves a kernel, where an exception can crash it. One that is raised in
+a finaliser is lost.
+"""
 
 import signal
 import sys
@@ -9,12 +13,14 @@ from traceback import walk_stack
 from types import FrameType
 
 type Handler = Callable[[int, FrameType | None], object]
-_CALLED_BY_KERNELS = ("numba.core.serialize", "ctypes", "llvmlite.binding.executionengine")
+_UNSAFE = {"numba.core.serialize", "ctypes", "llvmlite.binding.executionengine", "weakref", "__del__"}
 
 
-def outside_kernels(handler: Handler) -> Handler:
+def deferred(handler: Handler) -> Handler:
     def patient(number: int, frame: FrameType | None) -> None:
-        inside = [each for each, _ in walk_stack(frame) if each.f_globals.get("__name__") in _CALLED_BY_KERNELS]
+        inside = [
+            each for each, _ in walk_stack(frame) if {each.f_globals.get("__name__"), each.f_code.co_name} & _UNSAFE
+        ]
         if not inside or not (caller := inside[-1].f_back):
             handler(number, frame)
             return
@@ -37,7 +43,7 @@ def interruptible() -> Iterator[None]:
     if current_thread() is not main_thread() or not callable(handler := signal.getsignal(signal.SIGINT)):
         yield
         return
-    signal.signal(signal.SIGINT, outside_kernels(handler))
+    signal.signal(signal.SIGINT, deferred(handler))
     try:
         yield
     finally:

@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from hidemk_cli import api
+from hidemk_cli.signals import deferred
 
 IN_A_KERNEL = """
 import signal, sys
@@ -44,3 +45,17 @@ def test_the_api_leaves_the_handler_as_it_was(tmp_path):
     with pytest.raises(Exception, match="absent"):
         api.knockoffs(bfile=tmp_path / "absent", out=tmp_path / "k")
     assert signal.getsignal(signal.SIGINT) is before
+
+
+def test_a_signal_in_a_finaliser_is_not_lost():
+    class Finalised:
+        def __del__(self):
+            signal.raise_signal(signal.SIGINT)
+
+    before = signal.signal(signal.SIGINT, deferred(signal.default_int_handler))
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            Finalised()
+            pytest.fail("the signal was lost")
+    finally:
+        signal.signal(signal.SIGINT, before)

@@ -11,7 +11,7 @@ import click
 
 from hidemk_cli import __version__
 from hidemk_cli.errors import HidemkError, LimitError
-from hidemk_cli.signals import outside_kernels
+from hidemk_cli.signals import deferred
 
 COMMANDS = (
     *("run", "knockoffs", "train", "importance", "select", "annotate", "report", "plot", "replicate"),
@@ -75,7 +75,7 @@ def main() -> None:
     _fill_closed_streams()
     for number in (signal.SIGINT, signal.SIGTERM):
         if signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, outside_kernels(_stop))
+            signal.signal(number, deferred(_stop))
     try:
         sys.exit(hidemk.main(prog_name="hidemk", standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:
