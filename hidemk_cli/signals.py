@@ -1,7 +1,7 @@
 """Signals that wait for a moment when an exception is safe.
 
-numba calls Python code as it loads, enters and leaves a kernel, where an exception can crash it. One that is raised in
-a finaliser is lost.
+numba calls Python code as it compiles, loads, enters and leaves a kernel, where an exception can crash it. One that is
+raised in a finaliser is lost.
 """
 
 import signal
@@ -13,14 +13,16 @@ from traceback import walk_stack
 from types import FrameType
 
 type Handler = Callable[[int, FrameType | None], object]
-_UNSAFE = {"numba.core.serialize", "ctypes", "llvmlite.binding.executionengine", "weakref", "__del__"}
+_UNSAFE_PACKAGES = ("numba", "llvmlite", "ctypes", "weakref")
+
+
+def _is_unsafe(frame: FrameType) -> bool:
+    return frame.f_globals.get("__name__", "").split(".")[0] in _UNSAFE_PACKAGES or frame.f_code.co_name == "__del__"
 
 
 def deferred(handler: Handler) -> Handler:
     def patient(number: int, frame: FrameType | None) -> None:
-        inside = [
-            each for each, _ in walk_stack(frame) if {each.f_globals.get("__name__"), each.f_code.co_name} & _UNSAFE
-        ]
+        inside = [each for each, _ in walk_stack(frame) if _is_unsafe(each)]
         if not inside or not (caller := inside[-1].f_back):
             handler(number, frame)
             return

@@ -59,3 +59,24 @@ def test_a_signal_in_a_finaliser_is_not_lost():
             pytest.fail("the signal was lost")
     finally:
         signal.signal(signal.SIGINT, before)
+
+
+SWALLOWING = """
+import signal, sys
+from hidemk_cli import api
+from hidemk_cli.commands.main import main
+
+def info(path):
+    try:
+        signal.raise_signal(signal.SIGTERM)
+    except SystemExit:
+        raise TypeError from None
+
+api.info, sys.argv = info, ["hidemk", "info", "anything"]
+main()
+"""
+
+
+def test_a_signal_that_a_library_turns_into_an_error_ends_as_any_other():
+    outcome = subprocess.run([sys.executable, "-c", SWALLOWING], capture_output=True, text=True, check=False)
+    assert (outcome.returncode, outcome.stderr) == (143, "error: terminated; the same command goes on from here\n")

@@ -17,6 +17,7 @@ COMMANDS = (
     *("run", "knockoffs", "train", "importance", "select", "annotate", "report", "plot", "replicate"),
     *("diagnose", "calibrate", "simulate", "export", "info", "config"),
 )
+_received: list[int] = []  # signals
 
 
 class _Commands(click.Group):
@@ -55,6 +56,8 @@ def _fail(message: str, code: int) -> NoReturn:
 
 
 def _stop(number: int, _: object) -> NoReturn:
+    _received.append(number)
+    sys.unraisablehook = lambda _: None  # objects that were half built would complain as they are freed
     cause = "interrupted" if number == signal.SIGINT else "terminated"
     _fail(f"{cause}; the same command goes on from here", 128 + number)
 
@@ -92,3 +95,6 @@ def main() -> None:
             _drop_output()
             _fail("stdout is closed; leave it open, or give --out", 1)
         _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), 1)
+    finally:
+        if _received:  # a library may have turned the exit into an error of its own
+            sys.exit(128 + _received[0])
