@@ -17,9 +17,9 @@ from hidemk_cli.errors import InputError, LimitError, UsageError, nearest
 from hidemk_cli.limits import MAX_CONFIG_BYTES, MAX_COPIES
 
 PRESETS = ("default", "paper", "stabilized")
-# `--draws auto`: the usual number, and more for few samples; but fewer as the root of the genotypes.
-FEWEST_DRAWS, USUAL_DRAWS, MOST_DRAWS, ONE_DRAW_SAMPLES, ONE_DRAW_GENOTYPES = 2, 6, 30, 17_600, 12 * 10**9
-MANY_VARIANTS = 5000  # with fewer, few groups lie near the threshold, and a third of the most draws will do
+# `--draws auto`: the usual number, but fewer as the root of the genotypes; or more for few samples, within a budget.
+FEWEST_DRAWS, USUAL_DRAWS, MOST_DRAWS, ONE_DRAW_SAMPLES, ONE_DRAW_GENOTYPES = 2, 6, 48, 12_600, 12 * 10**9
+MANY_VARIANTS, MOST_ON_FEW_VARIANTS = 5000, 10  # on fewer variants, few groups lie near the threshold
 PATH = click.Path(path_type=Path, readable=False)
 POSITIVE = click.IntRange(min=1)
 COUNT = click.IntRange(min=0)
@@ -144,9 +144,10 @@ class KnockoffSettings:
         """A small cohort's discoveries vary most between draws, and its draws cost least."""
         if isinstance(self.draws, int):
             return self.draws
-        most = MOST_DRAWS if variants >= MANY_VARIANTS else MOST_DRAWS // 3
-        wanted = min(max(USUAL_DRAWS, int((ONE_DRAW_SAMPLES / samples) ** 1.5)), most)
-        return max(FEWEST_DRAWS, min(wanted, math.isqrt(ONE_DRAW_GENOTYPES // max(samples * variants, 1))))
+        affordable = ONE_DRAW_GENOTYPES // max(samples * variants, 1)
+        most = MOST_DRAWS if variants >= MANY_VARIANTS else MOST_ON_FEW_VARIANTS
+        many = min(int((ONE_DRAW_SAMPLES / samples) ** 2), most, affordable // USUAL_DRAWS)
+        return max(FEWEST_DRAWS, min(USUAL_DRAWS, math.isqrt(affordable)), many)
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ FIELDS = {
     "N_VARIANTS": ("1", "Integer", "Variants in the group"),
     "KAPPA": ("1", "Integer", "The copy with the group's top score; 0 is the original"),
     "TAU": ("1", "Float", "The group's top score less the median of its other scores"),
-    "W": ("1", "Float", "The original's margin over its copies, averaged over the draws"),
+    "W": ("1", "Float", "The original's margin over its copies, pooled over the draws"),
     "Q": ("1", "Float", "The group's q-value"),
     "E_VALUE": ("1", "Float", "The group's e-value, averaged over the draws"),
     "ALT_FREQ": ("1", "Float", "Frequency of ALT in the samples analysed"),

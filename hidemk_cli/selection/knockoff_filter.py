@@ -1,5 +1,6 @@
 """The multiple-knockoff filter, pooled over draws: from the scores to kappa, tau and q-values."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +16,7 @@ Mask = NDArray[np.bool_]
 # Sums of the same scores differ in their last digits with the order of the rows, so only this many digits count.
 DIGITS = 11
 ROUNDING = 10.0**-DIGITS
+PLAIN_DRAWS = 6  # up to this many are pooled by their plain mean
 
 
 @dataclass(frozen=True)
@@ -35,11 +37,18 @@ class Statistics:
 
     @property
     def w(self) -> Floats:
-        return self.mean_margin(0)
+        return self.pooled_margin(0)
 
-    def mean_margin(self, column: int) -> Floats:
-        """Each group's tau where this column wins, and otherwise 0, averaged over the draws."""
-        return _rounded((self.tau * (self.kappa == column)).mean(axis=0))
+    def pooled_margin(self, column: int) -> Floats:
+        """A power mean over the draws of each group's tau where this column wins, and otherwise 0.
+
+        Where LD is strong, a true group yields its effect to some copy in many draws, and a plain mean would sink it.
+        The order rises with the draws so that a single win always counts as it does among six. A copy's lucky draws
+        then pass often enough to cover what the higher order adds to the null originals.
+        """
+        margins, order = self.tau * (self.kappa == column), max(1, math.log(self.draws, PLAIN_DRAWS))
+        top = margins.max(axis=0)
+        return _rounded(top * ((margins / np.where(top > 0, top, 1)) ** order).mean(axis=0) ** (1 / order))
 
     def draw(self, index: int) -> Statistics:
         return Statistics(self.kappa[index, None], self.tau[index, None], self.copies)
@@ -91,7 +100,7 @@ class FdpCurve:
         """
         w, draws = statistics.w, statistics.draws
         losses = statistics.tau[statistics.kappa > 0]
-        means = np.concatenate([statistics.mean_margin(copy + 1) for copy in range(statistics.copies)])
+        means = np.concatenate([statistics.pooled_margin(copy + 1) for copy in range(statistics.copies)])
         thresholds = np.unique(np.concatenate([values[values > 0] for values in (w, losses, means)]))
         singly, on_average = (len(values) - np.searchsorted(np.sort(values), thresholds) for values in (losses, means))
         nulls = np.maximum(singly, draws * on_average, dtype=np.float64) + 1

@@ -33,7 +33,11 @@ def slow_statistics(scores):
 
 def slow_w(layer, column=0):
     pairs = zip(layer.kappa.T.tolist(), layer.tau.T.tolist())
-    return [sum(Fraction(tau) for kappa, tau in zip(*pair) if kappa == column) / layer.draws for pair in pairs]
+    margins = [[Fraction(tau) for kappa, tau in zip(*pair) if kappa == column] for pair in pairs]
+    if layer.draws <= 6:
+        return [sum(own) / layer.draws for own in margins]
+    order = math.log(layer.draws) / math.log(6)
+    return [Fraction(f"{(sum(tau**order for tau in own) / layer.draws) ** (1 / order):.9f}") for own in margins]
 
 
 def slow_estimate(layer, cut, discoveries):
@@ -84,10 +88,10 @@ def test_one_draw_is_the_knockoff_filter(copies):
         assert q_values(layer).tolist() == expected
 
 
-@pytest.mark.parametrize("draws", [2, 3, 6])
+@pytest.mark.parametrize("draws", [2, 3, 6, 7, 20])
 def test_pooled_q_values_equal_the_slow_ones(draws):
     rng = np.random.default_rng(draws)
-    for _ in range(20):
+    for _ in range(20 if draws <= 6 else 4):
         layer = knockoff_statistics(tied_scores(rng, rng.integers(1, 30), 3, draws))
         estimates = {cut: slow_estimate(layer, cut, len(slow_winners(layer, cut))) for cut in cuts(layer)}
         expected = [float(min([1, *(value for cut, value in estimates.items() if cut <= w)])) for w in slow_w(layer)]
@@ -102,16 +106,16 @@ def gaussian_scores(rng, effects, correlation, draws, copies=5):
     return np.abs(np.dstack([np.tile(original, (draws, 1)), *drawn.transpose(1, 0, 2)]))
 
 
-@pytest.mark.parametrize("draws", [2, 6, 12])
+@pytest.mark.parametrize("draws", [2, 6, 12, 48])
 @pytest.mark.parametrize("correlation", [0, 0.5, 0.9])
 @pytest.mark.parametrize("causal", [0, 1, 20])
 def test_with_exact_copies_the_pooled_filter_holds_its_target(causal, correlation, draws):
     rng, effects, outcomes = np.random.default_rng([causal, draws]), 5.0 * (np.arange(150) < causal), []
-    for _ in range(500):
+    for _ in range(replicates := min(500, 6000 // draws)):
         found = meets(q_values(knockoff_statistics(gaussian_scores(rng, effects, correlation, draws))), 0.1)
         outcomes.append((found[causal:].sum() / max(1, found.sum()), found[:causal].sum()))
     proportions, true = np.transpose(outcomes)
-    assert proportions.mean() < 0.1 + 2.5 * proportions.std() / 500**0.5
+    assert proportions.mean() < 0.1 + 2.5 * proportions.std() / replicates**0.5
     assert correlation or true.mean() >= 0.75 * causal  # a lone signal too
 
 
@@ -222,7 +226,7 @@ def test_the_guarantee_covers_every_allowed_number_of_copies():
         guarantee_constant(51)
 
 
-@pytest.mark.parametrize(("copies", "draws"), [(1, 27), (5, 2), (5, 27)])
+@pytest.mark.parametrize(("copies", "draws"), [(1, 48), (5, 2), (5, 48)])
 def test_the_pooled_filter_holds_where_copies_are_nearly_the_originals(copies, draws):
     """A null group with a chance association then wins and loses large margins by turns."""
     rng, effects, proportions = np.random.default_rng(draws), 3.5 * (np.arange(150) < 20), []
@@ -230,3 +234,24 @@ def test_the_pooled_filter_holds_where_copies_are_nearly_the_originals(copies, d
         found = meets(q_values(knockoff_statistics(gaussian_scores(rng, effects, 0.97, draws, copies) ** 4)), 0.1)
         proportions.append(found[20:].sum() / max(1, found.sum()))
     assert np.mean(proportions) < 0.1
+
+
+@pytest.mark.parametrize("draws", [6, 7, 48, 500])
+@pytest.mark.parametrize("size", [1e-200, 3, 1e200])
+def test_a_steady_margin_is_kept_whole_and_a_single_win_counts_a_sixth(draws, size):
+    scores = np.zeros((draws, 3, 6))
+    scores[:, 0, 0] = scores[0, 1, 0] = size
+    assert knockoff_statistics(scores).w / size == pytest.approx([1, 1 / 6, 0])
+
+
+@pytest.mark.parametrize("draws", [12, 24, 48])
+def test_the_pooled_filter_holds_where_scores_are_posterior_effects_that_vary_between_draws(draws):
+    """Each draw's model leaves another residual. A rule that favoured a group's best draws would pass too many."""
+    rng, proportions = np.random.default_rng(draws), []
+    for _ in range(150):
+        z = gaussian_scores(rng, rng.normal(0, 5, 300) * (np.arange(300) < 30), 0, draws)
+        z = np.abs(z + rng.normal(0, 0.25, z.shape))
+        odds = np.exp(0.45 * z**2) / 200
+        found = meets(q_values(knockoff_statistics(z * odds / (1 + odds.sum(axis=2, keepdims=True)))), 0.1)
+        proportions.append(found[30:].sum() / max(1, found.sum()))
+    assert np.mean(proportions) < 0.1 + 2 * np.std(proportions) / 150**0.5

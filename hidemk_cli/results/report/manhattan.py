@@ -42,7 +42,7 @@ def manhattan(findings: Findings) -> Drawing:
         "Each dot is a group of variants, at its lead variant. W is the original's score less the median of its "
         "copies', and 0 where a copy scores as high. "
     )
-    caption += f"It is averaged over {findings.draws} draws. " * (findings.draws > 1)
+    caption += f"It is pooled over {findings.draws} draws. " * (findings.draws > 1)
     if findings.selection.e_values:
         caption += "E-values select, so it has no threshold."
     elif not findings.groups[0]["W"].sum():

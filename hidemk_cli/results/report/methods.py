@@ -197,7 +197,7 @@ def _filter(findings: Findings) -> str:
         rule = "the e-filter" if findings.layered else "e-BH"
         how = f"{rule} on the draws' mean e-values ({E_VALUES}), each from the {cited},"
     elif findings.draws > 1:
-        how = f"{how.rstrip(',')}, with W averaged and the copies' wins pooled over the {findings.draws} draws,"
+        how = f"{how.rstrip(',')}, with W (a power mean) and the copies' wins pooled over the {findings.draws} draws,"
     divided = findings.guarantee and not selection.e_values
     return (
         f"A group's score was the sum of its variants', and groups were selected by {how} at {target}"
