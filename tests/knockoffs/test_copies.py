@@ -6,6 +6,7 @@ import pytest
 from hidemk_cli import api
 from hidemk_cli.cohort import genotype_model
 from hidemk_cli.cohort.packing import correlations, pack, pad, unpack
+from hidemk_cli.config import KnockoffSettings, Options
 from hidemk_cli.errors import ArtifactError
 from hidemk_cli.knockoffs import diagnostics
 from hidemk_cli.knockoffs.store import open_knockoffs
@@ -203,3 +204,19 @@ def test_ld_holds_across_the_borders_of_blocks(tmp_path, monkeypatch):
     assert blocks.max() >= 4 and across.sum() > 100
     found = np.corrcoef(np.vstack([copy, original]))[:size]
     assert max(np.abs(partner - ld)[across].mean() for partner in (found[:, :size], found[:, size:])) < 0.04
+
+
+@pytest.mark.parametrize(
+    ("samples", "variants", "draws"),
+    [
+        (500, 10_000, 48),
+        (500, 4_999, 10),
+        (3_000, 10_000, 17),
+        (2_000, 50_000, 20),
+        (5_000, 1_000, 6),
+        (2_000, 500_000, 3),
+        (500_000, 800_000, 2),
+    ],
+)
+def test_the_default_number_of_draws_is_as_the_manual_says(samples, variants, draws):
+    assert Options((KnockoffSettings,), None, {})[KnockoffSettings].draw_count(samples, variants) == draws

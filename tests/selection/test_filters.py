@@ -244,14 +244,25 @@ def test_a_steady_margin_is_kept_whole_and_a_single_win_counts_a_sixth(draws, si
     assert knockoff_statistics(scores).w / size == pytest.approx([1, 1 / 6, 0])
 
 
+def posterior_effects(z):
+    odds = np.exp(0.45 * z**2) / 200
+    return np.abs(z) * odds / (1 + odds.sum(axis=2, keepdims=True))
+
+
+def test_many_draws_find_true_groups_that_often_yield_to_their_close_copies():
+    rng, found = np.random.default_rng(0), np.zeros(2)
+    for _ in range(20):
+        scores = posterior_effects(gaussian_scores(rng, 4.0 * (np.arange(150) < 20), 0.9, 48))
+        found += [meets(q_values(knockoff_statistics(scores[:draws])), 0.1)[:20].sum() for draws in (6, 48)]
+    assert found[1] > 1.3 * found[0]
+
+
 @pytest.mark.parametrize("draws", [12, 24, 48])
 def test_the_pooled_filter_holds_where_scores_are_posterior_effects_that_vary_between_draws(draws):
     """Each draw's model leaves another residual. A rule that favoured a group's best draws would pass too many."""
     rng, proportions = np.random.default_rng(draws), []
     for _ in range(150):
         z = gaussian_scores(rng, rng.normal(0, 5, 300) * (np.arange(300) < 30), 0, draws)
-        z = np.abs(z + rng.normal(0, 0.25, z.shape))
-        odds = np.exp(0.45 * z**2) / 200
-        found = meets(q_values(knockoff_statistics(z * odds / (1 + odds.sum(axis=2, keepdims=True)))), 0.1)
+        found = meets(q_values(knockoff_statistics(posterior_effects(z + rng.normal(0, 0.25, z.shape)))), 0.1)
         proportions.append(found[30:].sum() / max(1, found.sum()))
     assert np.mean(proportions) < 0.1 + 2 * np.std(proportions) / 150**0.5
