@@ -42,7 +42,9 @@ def test_a_bad_record_that_is_left_out_does_not_stop_the_search(tmp_path):
     labels = np.arange(300) // 150
     cells = np.array(["0/0", "0/1", "1/1"], object)[populations(np.random.default_rng(3), labels)]
     cells[200, 7] = "0/1/1"
-    folder = api.knockoffs(vcf=write_vcf(tmp_path / "g.vcf", cells, "GT"), chr="1", out=tmp_path / "ko", copies=1)
+    folder = api.knockoffs(
+        vcf=write_vcf(tmp_path / "g.vcf", cells, "GT"), chr="1", out=tmp_path / "ko", copies=1, draws=1
+    )
     assert api.info(folder)["components"] == "1"
 
 
@@ -79,7 +81,17 @@ def test_the_log_and_the_report_say_when_the_markers_are_too_few(tmp_path):
     for name, rows in (("few", 30), ("enough", MARKERS)):
         prefix = write_calls(tmp_path / name, calls[:rows], CHROMOSOMES[:rows], spacing=700_000)
         err = hidemk(
-            "run", "--bfile", prefix, "--pheno", pheno, "--method", "lasso", "--out", tmp_path / f"{name}.out"
+            "run",
+            "--bfile",
+            prefix,
+            "--pheno",
+            pheno,
+            "--method",
+            "lasso",
+            "--draws",
+            1,
+            "--out",
+            tmp_path / f"{name}.out",
         ).err
         page = (tmp_path / f"{name}.out/report.html").read_text()
         for text in (err, page):

@@ -49,9 +49,8 @@ def test_duplicates_with_a_binary_trait_make_no_false_discoveries(tmp_path, name
     prefix = write_calls(tmp_path / "c", calls, CHROMOSOMES, [f"L{each}" for each in line] * named, spacing=700_000)
     traits = {f"Y{number}": rng.integers(2, size=250)[line] for number in range(12)}
     pheno = write_table(tmp_path / "pheno", [f"s{i}" for i in range(500)], **traits)
-    api.run(
-        bfile=prefix, pheno=pheno, pheno_name=list(traits), out=tmp_path / "r", report=False, hierarchy=False, threads=1
-    )
+    options = {"draws": 3, "report": False, "hierarchy": False, "threads": 1}
+    api.run(bfile=prefix, pheno=pheno, pheno_name=list(traits), out=tmp_path / "r", **options)
     assert sum(len(read(tmp_path / "r" / name / "discoveries.tsv")) > 0 for name in traits) <= 4
 
 

@@ -22,12 +22,12 @@ def values(knockoffs, draw=0):
 
 def drawn(tmp_path, calls, name="knockoffs", *, layout=None, **options):
     prefix = write_calls(tmp_path / "calls", calls, **(layout or {}))
-    return open_knockoffs(api.knockoffs(bfile=prefix, out=tmp_path / name, threads=1, **options))
+    return open_knockoffs(api.knockoffs(bfile=prefix, out=tmp_path / name, threads=1, **{"draws": 1} | options))
 
 
 @pytest.fixture(scope="module")
 def strict_knockoffs(cohort):
-    return open_knockoffs(api.knockoffs(bfile=cohort, out=cohort.parent / "strict", strict=True, threads=1))
+    return open_knockoffs(api.knockoffs(bfile=cohort, out=cohort.parent / "strict", strict=True, draws=1, threads=1))
 
 
 @pytest.mark.parametrize("samples", [1, 63, 64, 1000])
@@ -162,7 +162,7 @@ def test_draws_share_groups_and_originals_but_not_copies(cohort, knockoffs, tmp_
 
 def test_shards_in_any_order_and_at_once_equal_one_job(tmp_path):
     prefix = write_calls(tmp_path / "calls", simulate_cohort(samples=300, variants=5500, seed=2).genotypes)
-    command = ["knockoffs", "--bfile", prefix, "--out"]
+    command = ["knockoffs", "--bfile", prefix, "--draws", 2, "--out"]
     hidemk(*command, tmp_path / "whole")
     hidemk(*command, tmp_path / "parts", "--shard", "4/4")
     jobs = [Started(*command, tmp_path / "parts", "--shard", f"{index}/4", "--threads", index) for index in (3, 1)]

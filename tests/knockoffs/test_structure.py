@@ -18,7 +18,7 @@ from tests.support import write_calls, write_table
 
 def prepared(tmp_path, cohort, name="knockoffs", families=None, **options):
     prefix = write_calls(tmp_path / "calls", cohort.genotypes, cohort.variants["CHROM"].to_list(), families)
-    return open_knockoffs(api.knockoffs(bfile=prefix, out=tmp_path / name, threads=1, copies=1, **options))
+    return open_knockoffs(api.knockoffs(bfile=prefix, out=tmp_path / name, threads=1, copies=1, draws=1, **options))
 
 
 @pytest.mark.parametrize(
@@ -93,7 +93,9 @@ def test_families_come_from_the_fid_the_genotypes_or_a_file(tmp_path):
     labels = [f"f{family}" for family in cohort.families]
     listed = write_table(tmp_path / "families", [f"s{i}" for i in range(600)], FAMILY=labels)
     by_fid, inferred = prepared(tmp_path, cohort, "fid", labels), prepared(tmp_path, cohort, "inferred")
-    by_file = open_knockoffs(api.knockoffs(bfile=tmp_path / "calls", out=tmp_path / "file", copies=1, families=listed))
+    by_file = open_knockoffs(
+        api.knockoffs(bfile=tmp_path / "calls", out=tmp_path / "file", copies=1, draws=1, families=listed)
+    )
     for knockoffs, origin, least in (
         (by_fid, "genotypes and FID", 0.97),
         (inferred, "genotypes", 0.85),

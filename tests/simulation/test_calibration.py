@@ -22,7 +22,7 @@ def test_standard_errors_are_over_traits():
 
 def test_the_fdr_holds_on_x_with_a_trait_that_differs_by_sex(tmp_path):
     prefix = api.simulate(out=tmp_path / "c", samples=2000, variants=400, loci=2, x_chromosome=True)
-    folder = api.knockoffs(bfile=prefix, out=tmp_path / "ko", threads=1)
+    folder = api.knockoffs(bfile=prefix, out=tmp_path / "ko", draws=2, threads=1)
     summary = api.calibrate(
         folder, traits=30, sex_share=0.3, fdr=[0.1, 0.3], hierarchy=False, pair_variants=0, threads=1
     )

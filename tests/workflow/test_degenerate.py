@@ -106,9 +106,8 @@ def test_duplicated_samples_make_no_false_discoveries(tmp_path):
     prefix = write_calls(tmp_path / "c", calls, [str(1 + row // 30) for row in range(600)])
     traits = {f"Y{number}": np.repeat(rng.normal(size=300), 2) for number in range(10)}
     pheno = write_table(tmp_path / "pheno", [f"s{i}" for i in range(600)], **traits)
-    api.run(
-        bfile=prefix, pheno=pheno, pheno_name=list(traits), out=tmp_path / "r", report=False, hierarchy=False, threads=1
-    )
+    options = {"draws": 3, "report": False, "hierarchy": False, "threads": 1}
+    api.run(bfile=prefix, pheno=pheno, pheno_name=list(traits), out=tmp_path / "r", **options)
     false = [len(read(tmp_path / "r" / name / "discoveries.tsv")) > 0 for name in traits]
     assert sum(false) <= 3
 
