@@ -23,11 +23,7 @@ def scan_rows(
     """
     values = stored.dtype == np.int8
     given = (_NO_CALLS, frozen(stored)) if values else (frozen(stored), _NO_VALUES)
-    sums = (
-        _scan(*given, np.float32(2 * scale) * flipped, vectors, squares)
-        .sum(axis=3, dtype=np.float64)
-        .transpose(1, 2, 0)
-    )
+    sums = _scan(*given, np.float32(2 * scale) * flipped, vectors, squares).transpose(1, 2, 0)
     sums[0] *= np.where(flipped, -1, 1) / scale
     sums[1:] /= scale**2
     return sums
@@ -38,7 +34,7 @@ def _scan(
     packed: np.ndarray, values: np.ndarray, mirrors: np.ndarray, vectors: np.ndarray, squares: bool
 ) -> np.ndarray:
     (count, width), powers = vectors.shape, 1 + squares
-    span = max(_SPAN // count, 16) * LANES
+    span = max(_SPAN // count, 3) * LANES
     sums, calls = np.zeros((len(mirrors), powers, count, PARTIAL), np.float32), np.empty(span, np.int8)
     for first in range(0, width, span):
         stop = min(first + span, width)
@@ -52,7 +48,11 @@ def _scan(
                     for index in range(count):
                         add_dot(sums, (place + index) * PARTIAL, x, load(vectors, index * width + start))
                     x = x * x
-    return sums
+    totals, partials = np.zeros(sums.size // PARTIAL), sums.reshape(-1, PARTIAL)
+    for index in range(len(totals)):
+        for lane in range(PARTIAL):
+            totals[index] += partials[index, lane]
+    return totals.reshape(sums.shape[:3])
 
 
 def quick_scan(parts: Sequence[np.ndarray], vector: np.ndarray) -> tuple[list[np.ndarray], float]:
