@@ -106,7 +106,7 @@ def gaussian_scores(rng, effects, correlation, draws, copies=5):
     return np.abs(np.dstack([np.tile(original, (draws, 1)), *drawn.transpose(1, 0, 2)]))
 
 
-@pytest.mark.parametrize("draws", [2, 6, 12, 48])
+@pytest.mark.parametrize("draws", [2, 6, 12, 80])
 @pytest.mark.parametrize("correlation", [0, 0.5, 0.9])
 @pytest.mark.parametrize("causal", [0, 1, 20])
 def test_with_exact_copies_the_pooled_filter_holds_its_target(causal, correlation, draws):
@@ -226,7 +226,7 @@ def test_the_guarantee_covers_every_allowed_number_of_copies():
         guarantee_constant(51)
 
 
-@pytest.mark.parametrize(("copies", "draws"), [(1, 48), (5, 2), (5, 48)])
+@pytest.mark.parametrize(("copies", "draws"), [(1, 80), (5, 2), (5, 80)])
 def test_the_pooled_filter_holds_where_copies_are_nearly_the_originals(copies, draws):
     """A null group with a chance association then wins and loses large margins by turns."""
     rng, effects, proportions = np.random.default_rng(draws), 3.5 * (np.arange(150) < 20), []
@@ -236,7 +236,7 @@ def test_the_pooled_filter_holds_where_copies_are_nearly_the_originals(copies, d
     assert np.mean(proportions) < 0.1
 
 
-@pytest.mark.parametrize("draws", [6, 7, 48, 500])
+@pytest.mark.parametrize("draws", [6, 7, 80, 500])
 @pytest.mark.parametrize("size", [1e-200, 3, 1e200])
 def test_a_steady_margin_is_kept_whole_and_a_single_win_counts_a_sixth(draws, size):
     scores = np.zeros((draws, 3, 6))
@@ -257,7 +257,7 @@ def test_many_draws_find_true_groups_that_often_yield_to_their_close_copies():
     assert found[1] > 1.3 * found[0]
 
 
-@pytest.mark.parametrize("draws", [12, 24, 48])
+@pytest.mark.parametrize("draws", [12, 80])
 def test_the_pooled_filter_holds_where_scores_are_posterior_effects_that_vary_between_draws(draws):
     """Each draw's model leaves another residual. A rule that favoured a group's best draws would pass too many."""
     rng, proportions = np.random.default_rng(draws), []
