@@ -81,7 +81,9 @@ class Trainer:
                 shares /= shares.sum(1, keepdim=True).clamp_(min=1)
                 trait = data.trait[tiles].flatten()
                 slopes = predictor.sigmoid() - trait if data.binary else 2 * (predictor - trait)
-            self._step(torch.autograd.grad(predictor, network.weights, slopes * shares)[0], step, len(batches))
+            # A scalar with the loss's gradient. Given the slopes themselves, torch would import sympy, which is slow.
+            surrogate = (predictor * (slopes * shares)).sum()
+            self._step(torch.autograd.grad(surrogate, network.weights)[0], step, len(batches))
             if self.plan.proximal:
                 judged.add_(network.weights.data, alpha=1 / len(batches))
         return judged if self.plan.proximal else network.weights.data
