@@ -59,15 +59,32 @@ def quick_scan(parts: Sequence[np.ndarray], vector: np.ndarray) -> tuple[list[np
     """Each part's rows times a vector. For calls it is rounded to 11 bits, which is several times as fast and moves a
     z-score by about 0.002. Also gives the rounded vector's sum, by which to correct for a row's mean."""
     step = max(float(np.abs(vector).max()), 1e-30) / _LEVELS
-    levels = np.rint(vector / step).astype(np.int16)
-    single = vector.astype(np.float32)[None]
-    sums = [
-        scan_rows(rows, np.zeros(len(rows), bool), single, squares=False)[0, 0]
-        if rows.dtype == np.int8
-        else _scan_levels(frozen(rows).view(np.uint16), levels) * step
-        for rows in parts
-    ]
-    return sums, (vector.sum() if parts[0].dtype == np.int8 else levels.sum(dtype=np.int64) * step)
+    levels, sparse = np.rint(vector / step).astype(np.int16), is_sparse(vector)
+
+    def scan(rows: np.ndarray) -> np.ndarray:
+        if rows.dtype == np.int8:
+            return scan_rows(rows, np.zeros(len(rows), bool), vector.astype(np.float32)[None], squares=False)[0, 0]
+        return (_scan_few if sparse else _scan_levels)(frozen(rows).view(np.uint16), levels) * step
+
+    return [*map(scan, parts)], (vector.sum() if parts[0].dtype == np.int8 else levels.sum(dtype=np.int64) * step)
+
+
+def is_sparse(vector: np.ndarray) -> bool:
+    """Whether it is quicker to look up the samples that are not 0 than to scan them all."""
+    return np.count_nonzero(vector != 0) * LANES < len(vector)
+
+
+@kernel
+def _scan_few(packed: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    """As `_scan_levels`, where nearly all of them are 0. Unsigned indices spare a check of each."""
+    sums, samples = np.zeros(len(packed), np.int64), np.flatnonzero(levels)
+    words, bits, weights = (samples >> 4).astype(np.uint32), (samples & 15).astype(np.uint32), levels[samples]
+    for row in range(len(packed)):
+        low, high, total = packed[row, 0], packed[row, 1], 0
+        for at, word in enumerate(words):
+            total += weights[at] * np.int64((low[word] >> bits[at] & 1) + 2 * (high[word] >> bits[at] & 1))
+        sums[row] = total
+    return sums
 
 
 @kernel

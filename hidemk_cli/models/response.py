@@ -282,13 +282,14 @@ class Quadratic:
         self.score = state.residual + (0 if genetic is None else self.times(genetic))
 
     def times(self, values: np.ndarray) -> np.ndarray:
-        weighted = values * self.weights
-        product = weighted - self.directions @ values @ self.directions
-        if self.response.family_variance:
-            product -= (
-                self.weights * (self.family_variances * self.response.family_sums(weighted))[self.response.families]
-            )
-        return product
+        return self.within_families(values) - self.directions @ values @ self.directions
+
+    def within_families(self, values: np.ndarray) -> np.ndarray:
+        """`times` without the covariates' part: 0 in every family whose values are 0."""
+        weighted, response = values * self.weights, self.response
+        if response.family_variance:
+            weighted -= self.weights * (self.family_variances * response.family_sums(weighted))[response.families]
+        return weighted
 
 
 @kernel

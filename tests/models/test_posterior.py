@@ -7,6 +7,7 @@ import pytest
 from hidemk_cli import api
 from hidemk_cli.cohort.packing import pack, unpack
 from hidemk_cli.config import General, PlantingSettings
+from hidemk_cli.knockoffs import scans
 from hidemk_cli.knockoffs.store import open_knockoffs
 from hidemk_cli.models.baselines.marginal import marginal_tests
 from hidemk_cli.models.columns import Columns
@@ -17,7 +18,7 @@ from hidemk_cli.models.posterior.terms import Terms
 from hidemk_cli.models.response import Quadratic, Response
 from hidemk_cli.simulation.calibration import importance_tables, judge, plant_traits
 from tests.cohort.builders import drawn
-from tests.support import train_settings, write_table
+from tests.support import train_settings, write_calls, write_table
 
 N = 2000
 ONE_CPU = General(1, 1, "cpu")
@@ -109,6 +110,26 @@ def test_a_region_has_the_statistics_of_generalised_least_squares(request, monke
     shared, own = statistics.shared[:variants, :variants], statistics.own[:variants, :variants]
     averaged = np.kron(np.ones((6, 6)), shared) + np.kron(np.eye(6), own)
     assert np.abs(averaged - x.T @ x).mean() < 0.025 and np.linalg.eigvalsh(averaged).min() > -1e-4
+
+
+@pytest.mark.parametrize("families", [None, np.arange(N) // 2], ids=["unrelated", "siblings"])
+def test_a_rare_variants_exact_correlations_come_from_its_carriers(tmp_path, families, monkeypatch):
+    rng = np.random.default_rng(2)
+    calls = rng.binomial(2, np.resize([0.002, 0.998, 0.3], 30)[:, None], (30, N))
+    copies = open_knockoffs(api.knockoffs(bfile=write_calls(tmp_path / "c", calls), out=tmp_path / "k", draws=1, mac=1))
+    values = rng.normal(size=N) + np.repeat(rng.normal(size=N // 2), 2)
+    values[:100] = np.nan
+    response, columns = Response("y", values, False, rng.normal(size=(N - 100, 3)), families), Columns(copies, seed=1)
+    marginal, chunks = marginal_tests(columns, response), ld.Chunks(columns, response)
+    likelihood, looked_up, scan_few = Quadratic(response), [], scans._scan_few
+    monkeypatch.setattr(scans, "_scan_few", lambda *given: (looked_up.append(1), scan_few(*given))[1])
+    design = chains.Design(Terms(columns, response, marginal), chunks, likelihood, np.sqrt(marginal.information))
+    region = design.region(range(1))
+    terms = np.flatnonzero(np.isfinite(region.lengths))
+    x = np.array([region.combined(np.array([term]), np.ones(1), chunks.stored) for term in terms])
+    expected = x @ np.transpose([*map(likelihood.times, x)]) / np.outer(*[region.lengths[terms]] * 2)
+    np.testing.assert_allclose([region.exact_row(term, chunks.stored)[terms] for term in terms], expected, atol=3e-3)
+    assert len(looked_up) > len(terms) / 2  # the rare ones of either allele
 
 
 def test_an_effect_is_found_where_it_is_and_not_across_a_border(knockoffs, monkeypatch):

@@ -6,7 +6,7 @@ from functools import cache
 
 import numpy as np
 
-from hidemk_cli.knockoffs.scans import combine_rows, quick_scan
+from hidemk_cli.knockoffs.scans import combine_rows, is_sparse, quick_scan
 from hidemk_cli.models.posterior.ld import Chunks
 from hidemk_cli.models.posterior.sampler import NEVER, Statistics
 from hidemk_cli.models.posterior.terms import Terms
@@ -54,7 +54,7 @@ class Region:
     def __init__(self, design: Design, chunks: range) -> None:
         terms, columns = design.terms, design.terms.columns
         self.likelihood, self.source, self.chunks = design.likelihood, design.chunks, chunks
-        self._exact_rows = design.exact_rows
+        self._exact_rows, self._packed = design.exact_rows, columns.scale == 1
         self.start, self.stop = self.source.bounds[chunks.start], self.source.bounds[chunks.stop]
         rows, further = self.source.order[self.start : self.stop], design.further_in(chunks)
         self._shape, self._further = (columns.width, padded(len(rows))), [terms[number] for number in further]
@@ -107,7 +107,7 @@ class Region:
         return self._order[np.searchsorted(self.numbers, numbers, sorter=self._order)]
 
     def _scan(self, vector: np.ndarray, stored: ChunkRows) -> np.ndarray:
-        """Each term times a vector that sums to 0."""
+        """Each term times a vector. The columns are centred, and the further terms are not."""
         sums, excess = quick_scan([*map(stored, self.chunks), self._values], vector)
         by_column = np.hstack([part.reshape(self._shape[0], -1) for part in sums[:-1]])
         return self._laid_out(by_column - excess * self._means, sums[-1], 0)
@@ -116,11 +116,23 @@ class Region:
         return (self._scan(residual, stored) / self.lengths).astype(np.float32)
 
     def exact_row(self, term: int, stored: ChunkRows) -> np.ndarray:
+        likelihood, key = self.likelihood, (self.chunks, len(self._further))
+
+        def along_covariates() -> np.ndarray:
+            return np.array([self.z_scores(direction, stored) for direction in likelihood.directions])
+
         def measure() -> np.ndarray:
-            row = self.z_scores(self.likelihood.times(self.combined(np.array([term]), np.ones(1), stored)), stored)
+            values = self.combined(np.array([term]), np.ones(1), stored)
+            minor = values - 2 * (values.mean() > 1)
+            # A rare variant touches few samples, but for the covariates' part, whose scans all such variants share.
+            if self._packed and is_sparse(within := likelihood.within_families(minor)):
+                shared = likelihood.directions @ minor @ self._exact_rows.get(key, along_covariates)
+                row = self.z_scores(within, stored) - shared.astype(np.float32)
+            else:
+                row = self.z_scores(likelihood.times(values), stored)
             return row / max(row[term], 1e-30)
 
-        return self._exact_rows.get((self.chunks, len(self._further), term), measure)
+        return self._exact_rows.get((*key, term), measure)
 
     def combined(self, terms: np.ndarray, coefficients: np.ndarray, stored: ChunkRows) -> np.ndarray:
         """The sum of some terms times their coefficients."""
