@@ -71,7 +71,7 @@ def quick_scan(parts: Sequence[np.ndarray], vector: np.ndarray) -> tuple[list[np
 
 def is_sparse(vector: np.ndarray) -> bool:
     """Whether it is quicker to look up the samples that are not 0 than to scan them all."""
-    return np.count_nonzero(vector != 0) * LANES < len(vector)
+    return int(np.count_nonzero(vector != 0)) * LANES < len(vector)
 
 
 @kernel
