@@ -21,7 +21,7 @@ demo: install
 	@cut -f 3 demo/cohort.causal | tail -n +2 | xargs
 
 test: install
-	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 lint: install
 	$(BIN)/ruff check .

@@ -9,6 +9,11 @@ from hidemk_cli import api
 from hidemk_cli.knockoffs.store import open_knockoffs
 
 
+def pytest_collection_modifyitems(items):
+    """Files of a few long tests go first, or one worker would be left with them at the end."""
+    items.sort(key=lambda item: item.path.name != "test_manual.py" and item.path.parent.name != "workflow")
+
+
 @pytest.fixture(scope="session")
 def cohort(tmp_path_factory):
     """The prefix of a small study whose ten causal variants are easy to find."""
