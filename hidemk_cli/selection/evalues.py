@@ -11,7 +11,7 @@ def e_values(statistics: Statistics, target: float) -> Floats:
     for draw in map(statistics.draw, range(statistics.draws)):
         curve = FdpCurve.pooled(draw)
         cut = curve.threshold(target / 2)
-        losses = np.count_nonzero((draw.kappa > 0) & (draw.tau >= cut))
+        losses = np.count_nonzero(draw.losses & (draw.tau >= cut))
         total += len(total) * draw.copies * curve.passing(cut) / (1 + losses)
     return total / statistics.draws
 

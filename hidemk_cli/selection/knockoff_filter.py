@@ -19,7 +19,7 @@ ROUNDING = 10.0**-DIGITS
 PLAIN_DRAWS = 6  # up to this many are pooled by their plain mean
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Statistics:
     """For each draw and group, which column has the top score (kappa; 0 is the original) and by how much (tau)."""
 
@@ -34,6 +34,10 @@ class Statistics:
     @property
     def wins(self) -> Mask:
         return (self.kappa == 0) & (self.tau > 0)
+
+    @property
+    def losses(self) -> Mask:
+        return (self.kappa > 0) & (self.tau > 0)
 
     @property
     def w(self) -> Floats:
@@ -81,6 +85,15 @@ def meets(estimate: Floats, target: float) -> Mask:
     return estimate <= target * (1 + ROUNDING)
 
 
+def _reaching(values: Floats, thresholds: Floats) -> tuple[Indices, Indices, Indices]:
+    """Of the positive (any, groups) values, largest first: their groups, their ranks there, and how many reach each
+    threshold."""
+    ranked = -np.sort(-values, axis=0)
+    ranks, groups = np.nonzero(ranked)
+    order = np.argsort(keys := -ranked[ranks, groups])
+    return groups[order], ranks[order] + 1, np.searchsorted(keys[order], -thresholds, "right")
+
+
 @dataclass(frozen=True)
 class FdpCurve:
     """Groups ranked by a strength, and how many null ones are taken to reach each threshold on it."""
@@ -97,14 +110,24 @@ class FdpCurve:
         A null original that scored alike in every draw would pass as often as a copy does in one. One that scored
         afresh in each would pass as often as a copy's mean does, which at a low threshold is far more often. The truth
         is a mixture, so the larger count is taken.
+
+        A true group in strong LD loses now and then, and would be counted as null. So a loss has a weight: 1 less the
+        original's lead over an average copy in the group's other draws, as a share of all. In a null group that lead is
+        0 on average, and is least where the losses are most, so the weights err on the high side. But a null group with
+        a lucky original must not vouch for itself, so the group that is spared most counts as if it had never won.
         """
-        w, draws = statistics.w, statistics.draws
-        losses = statistics.tau[statistics.kappa > 0]
-        means = np.concatenate([statistics.pooled_margin(copy + 1) for copy in range(statistics.copies)])
+        w, draws, whole = statistics.w, statistics.draws, statistics.draws * statistics.copies
+        weights = whole - statistics.copies * statistics.wins.sum(axis=0) + statistics.losses.sum(axis=0) - 1
+        losses = statistics.tau * statistics.losses
+        means = np.array([statistics.pooled_margin(copy + 1) for copy in range(statistics.copies)])
         thresholds = np.unique(np.concatenate([values[values > 0] for values in (w, losses, means)]))
-        singly, on_average = (len(values) - np.searchsorted(np.sort(values), thresholds) for values in (losses, means))
-        nulls = np.maximum(singly, draws * on_average, dtype=np.float64) + 1
-        return cls(w, thresholds, nulls, draws * statistics.copies)
+
+        groups, ranks, counts = _reaching(losses, thresholds)
+        spared = np.maximum.accumulate((whole + draws - 1 - weights[groups]) * ranks)
+        singly = np.append(0, np.cumsum(weights[groups]) + spared)[counts]
+        groups, _, counts = _reaching(means, thresholds)
+        on_average = np.append(0, np.cumsum(weights[groups]))[counts]
+        return cls(w, thresholds, np.maximum(singly, draws * on_average, dtype=np.float64) + whole, whole**2)
 
     def passing(self, threshold: float) -> Mask:
         return (self.strength > 0) & (self.strength >= threshold)

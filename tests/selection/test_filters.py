@@ -4,6 +4,7 @@ import itertools
 import math
 import statistics
 from fractions import Fraction
+from functools import lru_cache
 
 import numpy as np
 import pytest
@@ -31,6 +32,7 @@ def slow_statistics(scores):
     return kappas, [max(row) - statistics.median(sorted(row)[:-1]) for row in scores.tolist()]
 
 
+@lru_cache
 def slow_w(layer, column=0):
     pairs = zip(layer.kappa.T.tolist(), layer.tau.T.tolist())
     margins = [[Fraction(tau) for kappa, tau in zip(*pair) if kappa == column] for pair in pairs]
@@ -40,12 +42,24 @@ def slow_w(layer, column=0):
     return [Fraction(f"{(sum(tau**order for tau in own) / layer.draws) ** (1 / order):.9f}") for own in margins]
 
 
+@lru_cache
+def slow_weights(layer):
+    weights = []
+    for kappas, taus in zip(layer.kappa.T.tolist(), layer.tau.T.tolist()):
+        winners = [kappa for kappa, tau in zip(kappas, taus) if tau]
+        lead = winners.count(0) - Fraction(len(winners) - winners.count(0) - 1, layer.copies)
+        weights.append(1 - lead / layer.draws)
+    return weights
+
+
 def slow_estimate(layer, cut, discoveries):
-    losses = sum(
-        kappa > 0 and tau >= cut for kappa, tau in zip(layer.kappa.ravel().tolist(), layer.tau.ravel().tolist())
-    )
-    means = sum(w >= cut for copy in range(layer.copies) for w in slow_w(layer, copy + 1))
-    return Fraction(1 + max(losses, layer.draws * means), layer.draws * layer.copies * max(1, discoveries))
+    weights, never_winning = slow_weights(layer), 1 + Fraction(layer.draws - 1, layer.draws * layer.copies)
+    pairs = zip(layer.kappa.T.tolist(), layer.tau.T.tolist())
+    losses = [sum(kappa > 0 and tau >= cut for kappa, tau in zip(*pair)) for pair in pairs]
+    means = [sum(w >= cut for w in own) for own in zip(*(slow_w(layer, copy + 1) for copy in range(layer.copies)))]
+    spared = max((never_winning - weight) * count for weight, count in zip(weights, losses))
+    nulls = max(math.sumprod(weights, losses) + spared, layer.draws * math.sumprod(weights, means))
+    return Fraction(1 + nulls, layer.draws * layer.copies * max(1, discoveries))
 
 
 def slow_winners(layer, cut):
@@ -252,9 +266,27 @@ def posterior_effects(z):
 def test_many_draws_find_true_groups_that_often_yield_to_their_close_copies():
     rng, found = np.random.default_rng(0), np.zeros(2)
     for _ in range(20):
-        scores = posterior_effects(gaussian_scores(rng, 4.0 * (np.arange(150) < 20), 0.9, 48))
+        scores = posterior_effects(gaussian_scores(rng, 4.0 * (np.arange(150) < 20), 0.95, 48))
         found += [meets(q_values(knockoff_statistics(scores[:draws])), 0.1)[:20].sum() for draws in (6, 48)]
     assert found[1] > 1.3 * found[0]
+
+
+def test_true_groups_that_lose_now_and_then_are_not_counted_as_whole_nulls():
+    """Each loses two draws of six by a wide margin. Unweighted, two groups' copies would pass for every five groups."""
+    scores = np.zeros((6, 20, 6))
+    scores[:4, :, 0], scores[4, :, 1], scores[5, :, 2] = 5, 5, 5
+    scores[:, :4] /= 10  # so that these pass only below the others' copies' means
+    assert meets(q_values(knockoff_statistics(scores)), 0.15).all()
+
+
+@pytest.mark.parametrize("draws", [2, 10])
+def test_a_null_group_that_holds_the_only_large_score_does_not_vouch_for_itself(draws):
+    """Its original is as lucky in every draw, and the winner takes all."""
+    rng, passed = np.random.default_rng(draws), []
+    for _ in range(1500):
+        luck = np.column_stack([np.full(draws, rng.random()), rng.random((draws, 5))])[:, None]
+        passed.append(meets(q_values(knockoff_statistics(1.0 * (luck == luck.max(axis=2, keepdims=True)))), 0.1)[0])
+    assert 0.05 < np.mean(passed) < 0.1 + 2.5 * np.std(passed) / 1500**0.5
 
 
 @pytest.mark.parametrize("draws", [12, 80])
