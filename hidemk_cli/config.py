@@ -19,7 +19,7 @@ from hidemk_cli.limits import MAX_CONFIG_BYTES, MAX_COPIES
 PRESETS = ("default", "paper", "stabilized")
 # `--draws auto`: the usual number, but fewer as the root of the genotypes; or more for few samples, within a budget.
 FEWEST_DRAWS, USUAL_DRAWS, MOST_DRAWS, ONE_DRAW_SAMPLES, ONE_DRAW_GENOTYPES = 2, 6, 48, 12_600, 12 * 10**9
-MANY_VARIANTS, MOST_ON_FEW_VARIANTS = 5000, 10  # on fewer variants, few groups lie near the threshold
+MANY_VARIANTS, DRAWS_ON_FEW_VARIANTS = 5000, 10  # there draws are cheap, but few groups lie near the threshold
 PATH = click.Path(path_type=Path, readable=False)
 POSITIVE = click.IntRange(min=1)
 COUNT = click.IntRange(min=0)
@@ -145,8 +145,8 @@ class KnockoffSettings:
         if isinstance(self.draws, int):
             return self.draws
         affordable = ONE_DRAW_GENOTYPES // max(samples * variants, 1)
-        most = MOST_DRAWS if variants >= MANY_VARIANTS else MOST_ON_FEW_VARIANTS
-        many = min(int((ONE_DRAW_SAMPLES / samples) ** 2), most, affordable // USUAL_DRAWS)
+        wanted = int((ONE_DRAW_SAMPLES / samples) ** 2) if variants >= MANY_VARIANTS else DRAWS_ON_FEW_VARIANTS
+        many = min(wanted, MOST_DRAWS, affordable // USUAL_DRAWS)
         return max(FEWEST_DRAWS, min(USUAL_DRAWS, math.isqrt(affordable)), many)
 
 
