@@ -54,6 +54,12 @@ class Statistics:
         top = margins.max(axis=0)
         return _rounded(top * ((margins / np.where(top > 0, top, 1)) ** order).mean(axis=0) ** (1 / order))
 
+    @property
+    def p_values(self) -> Floats:
+        """The beta-binomial chance that a null group wins as many draws, if its original scores alike in all."""
+        rivals = self.copies * np.arange(self.draws, -1, -1)
+        return 1 - np.cumprod(rivals / (rivals + 1))[self.draws - self.wins.sum(axis=0)]
+
     def draw(self, index: int) -> Statistics:
         return Statistics(self.kappa[index, None], self.tau[index, None], self.copies)
 
@@ -115,6 +121,9 @@ class FdpCurve:
         original's lead over an average copy in the group's other draws, as a share of all. In a null group that lead is
         0 on average, and is least where the losses are most, so the weights err on the high side. But a null group with
         a lucky original must not vouch for itself, so the group that is spared most counts as if it had never won.
+
+        A draw is one loss however many copies beat the original, which undercounts where one group stands alone. So the
+        count is at least each passing group's own p-value.
         """
         w, draws, whole = statistics.w, statistics.draws, statistics.draws * statistics.copies
         weights = whole - statistics.copies * statistics.wins.sum(axis=0) + statistics.losses.sum(axis=0) - 1
@@ -127,7 +136,9 @@ class FdpCurve:
         singly = np.append(0, np.cumsum(weights[groups]) + spared)[counts]
         groups, _, counts = _reaching(means, thresholds)
         on_average = np.append(0, np.cumsum(weights[groups]))[counts]
-        return cls(w, thresholds, np.maximum(singly, draws * on_average, dtype=np.float64) + whole, whole**2)
+        groups, _, counts = _reaching(w[None], thresholds)
+        alone = np.append(0, np.maximum.accumulate(statistics.p_values[groups]))[counts] * whole**2
+        return cls(w, thresholds, np.maximum(np.maximum(singly, draws * on_average) + whole, alone), whole**2)
 
     def passing(self, threshold: float) -> Mask:
         return (self.strength > 0) & (self.strength >= threshold)

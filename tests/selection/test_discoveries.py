@@ -132,7 +132,7 @@ def test_draws_in_columns_or_in_rows_are_pooled_and_find_a_lone_signal():
     draws = [importance([9, 1, 0], DRAW=1), importance([5, 2, 0], DRAW=2)]
     wide = draws[0].drop("DRAW").hstack(draws[1].select(pl.col(r"^T\d$").name.suffix("_2")))
     found = select_groups([wide]).table(everything=True)
-    assert found.select("W", "Q", "WINS").rows() == [(6, 0.05, 1), (0.5, 0.05, 0.5), (0, 1, 0)]
+    assert found.select("W", "Q", "WINS").rows() == [(6, 0.1, 1), (0.5, pytest.approx(8 / 33 / 2), 0.5), (0, 1, 0)]
     assert found.equals(select_groups([pl.concat(draws)]).table(everything=True))
     assert select_groups([wide.head(1)]).table().height == 1
 

@@ -52,6 +52,17 @@ def slow_weights(layer):
     return weights
 
 
+@lru_cache
+def slow_p_values(layer):
+    """The original's chance of beating all its copies is Beta(1 / M, 1), and its wins are binomial given that."""
+    shape, draws = Fraction(1, layer.copies), layer.draws
+    chances = [
+        shape * math.perm(draws, draws - wins) / math.prod(each + shape for each in range(wins, draws + 1))
+        for wins in range(draws + 1)
+    ]
+    return [sum(chances[wins:]) for wins in layer.wins.sum(axis=0)]
+
+
 def slow_estimate(layer, cut, discoveries):
     weights, never_winning = slow_weights(layer), 1 + Fraction(layer.draws - 1, layer.draws * layer.copies)
     pairs = zip(layer.kappa.T.tolist(), layer.tau.T.tolist())
@@ -59,7 +70,8 @@ def slow_estimate(layer, cut, discoveries):
     means = [sum(w >= cut for w in own) for own in zip(*(slow_w(layer, copy + 1) for copy in range(layer.copies)))]
     spared = max((never_winning - weight) * count for weight, count in zip(weights, losses))
     nulls = max(math.sumprod(weights, losses) + spared, layer.draws * math.sumprod(weights, means))
-    return Fraction(1 + nulls, layer.draws * layer.copies * max(1, discoveries))
+    alone = [p for p, w in zip(slow_p_values(layer), slow_w(layer)) if w >= cut]
+    return max([Fraction(1 + nulls, layer.draws * layer.copies), *alone]) / max(1, discoveries)
 
 
 def slow_winners(layer, cut):
@@ -109,7 +121,7 @@ def test_pooled_q_values_equal_the_slow_ones(draws):
         layer = knockoff_statistics(tied_scores(rng, rng.integers(1, 30), 3, draws))
         estimates = {cut: slow_estimate(layer, cut, len(slow_winners(layer, cut))) for cut in cuts(layer)}
         expected = [float(min([1, *(value for cut, value in estimates.items() if cut <= w)])) for w in slow_w(layer)]
-        assert q_values(layer).tolist() == expected
+        assert q_values(layer) == pytest.approx(expected, rel=1e-12)
 
 
 def gaussian_scores(rng, effects, correlation, draws, copies=5):
@@ -279,14 +291,14 @@ def test_true_groups_that_lose_now_and_then_are_not_counted_as_whole_nulls():
     assert meets(q_values(knockoff_statistics(scores)), 0.15).all()
 
 
-@pytest.mark.parametrize("draws", [2, 10])
-def test_a_null_group_that_holds_the_only_large_score_does_not_vouch_for_itself(draws):
-    """Its original is as lucky in every draw, and the winner takes all."""
+@pytest.mark.parametrize(("copies", "draws"), [(5, 2), (5, 10), (5, 48), (1, 12)])
+def test_a_null_group_that_holds_the_only_large_score_does_not_vouch_for_itself(copies, draws):
+    """Its original is as lucky in every draw, and shares one effect with its copies."""
     rng, passed = np.random.default_rng(draws), []
-    for _ in range(1500):
-        luck = np.column_stack([np.full(draws, rng.random()), rng.random((draws, 5))])[:, None]
-        passed.append(meets(q_values(knockoff_statistics(1.0 * (luck == luck.max(axis=2, keepdims=True)))), 0.1)[0])
-    assert 0.05 < np.mean(passed) < 0.1 + 2.5 * np.std(passed) / 1500**0.5
+    for luck in map(statistics.NormalDist().inv_cdf, (np.arange(500) + 0.5) / 500):
+        odds = np.exp(2 * np.column_stack([np.full(draws, luck), rng.normal(size=(draws, copies))]))
+        passed.append(meets(q_values(knockoff_statistics((odds / odds.sum(axis=1, keepdims=True))[:, None])), 0.1)[0])
+    assert 0.05 < np.mean(passed) < 0.11
 
 
 @pytest.mark.parametrize("draws", [12, 80])
