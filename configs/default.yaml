@@ -7,7 +7,7 @@ general:
 knockoffs:
   generator: genotype
   copies: 5
-  groups: ld:0.5
+  groups: ld
   linkage: average
   strict: false
   draws: auto

@@ -10,11 +10,11 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from hidemk_cli.cohort.packing import correlations
 from hidemk_cli.errors import InputError, UsageError
 from hidemk_cli.inputs.chromosomes import chromosome_spans
 from hidemk_cli.inputs.genes import Genes
 from hidemk_cli.inputs.groups import read_group_file
+from hidemk_cli.knockoffs.clustering import ld_clusters
 from hidemk_cli.runtime import in_parallel, log
 
 BLOCK_VARIANTS = 1024
@@ -30,12 +30,13 @@ class Grouping:
     genes: Genes | None = None
     listed: pl.DataFrame | None = None
     source: str = ""
+    joined: bool = False  # whether an LD cluster that its neighbours nearly determine joins one of them
 
     @property
     def content(self) -> list[object]:
         """All that decides the groups, for a fingerprint."""
         table = self.genes.table if self.genes else self.listed
-        return [self.kind, self.size, None if table is None else table.write_csv()]
+        return [self.kind, self.size, self.joined, None if table is None else table.write_csv()]
 
 
 def parse_grouping(spec: str, genes: Genes | None) -> Grouping:
@@ -46,9 +47,11 @@ def parse_grouping(spec: str, genes: Genes | None) -> Grouping:
         if genes is None:
             raise UsageError("the grouping `genes` needs --genes FILE")
         return Grouping("genes", genes=genes)
+    if spec == "ld":
+        return Grouping("ld", 0.5, joined=True)
     if kind in ("ld", "windows"):
         try:
-            number = float(size or (0.5 if kind == "ld" else "nan"))
+            number = float(size)
         except ValueError:
             number = np.nan
         if not (0 < number <= 1 if kind == "ld" else 0.001 <= number < 1e9):
@@ -75,7 +78,7 @@ def label_groups(
     chromosome = pl.col("CHROM").first().over("CONTIG")
     spans = chromosome_spans(variants)
     if grouping.kind == "ld":
-        given = calls, samples, imputation_quality(variants), grouping.size, linkage
+        given = calls, samples, imputation_quality(variants), grouping, linkage
         numbers = in_parallel(lambda span: _ld_clusters(span, *given), spans, threads)
         label = pl.format("{}_{}", chromosome, pl.lit(pl.Series(np.concatenate(list(numbers)))).rank("dense"))
     elif grouping.kind == "none":
@@ -92,30 +95,28 @@ def label_groups(
 
 
 def _ld_clusters(
-    span: range, calls: Callable[[np.ndarray], np.ndarray], samples: int, quality: np.ndarray, cut: float, method: str
+    span: range,
+    calls: Callable[[np.ndarray], np.ndarray],
+    samples: int,
+    quality: np.ndarray,
+    grouping: Grouping,
+    method: str,
 ) -> np.ndarray:
-    """Each variant's first fellow member. A window of two blocks slides along and settles the earlier groups.
-
-    Correlations are corrected for attenuation: a proxy adds to what is known of a poorly imputed cause, and would be a
-    discovery of its own.
-    """
-    from scipy.cluster.hierarchy import fcluster, linkage
-    from scipy.spatial.distance import squareform
-
+    """Each variant's first fellow member. A window of two blocks slides along and settles the earlier groups."""
     leaders = np.full(len(span), -1)
     for start in range(0, len(span), BLOCK_VARIANTS):
         stop = start + 2 * BLOCK_VARIANTS
         rows = start + np.flatnonzero(leaders[start:stop] < 0)
-        clusters = np.zeros(len(rows), int)
-        if len(rows) > 1:
-            packed = calls(span.start + rows)
-            scales = quality[span.start + rows].astype(np.float32) ** -0.5
-            linked = correlations(packed, packed, samples) * scales * scales[:, None]
-            distance = np.clip(1 - np.abs(squareform(linked, checks=False)), 0, 1)
-            clusters = fcluster(linkage(distance, method), 1 - cut + 1e-6, "distance")
+        if not len(rows):
+            continue
+        due = len(span) if stop >= len(span) else start + BLOCK_VARIANTS
+        judged = int((rows < due).sum()) * grouping.joined
+        clusters = ld_clusters(
+            calls(span.start + rows), samples, quality[span.start + rows], grouping.size, method, judged
+        )
         _, first, inverse = np.unique(clusters, return_index=True, return_inverse=True)
         leader = rows[first][inverse]
-        settled = (leader < start + BLOCK_VARIANTS) | (stop >= len(span))
+        settled = leader < due
         leaders[rows[settled]] = leader[settled]
     return span.start + leaders
 

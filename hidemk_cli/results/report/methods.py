@@ -95,8 +95,9 @@ def _groups(findings: Findings, fit: Fit) -> str:
     if kind == "none":
         return "Each variant was tested on its own."
     size = settings["groups"].partition(":")[2]
+    joined = "0.5, with each cluster that its neighbours nearly determine joined to one of them"
     how = {
-        "ld": f"by {settings['linkage']}-linkage clustering of their correlations, cut at |r| = {size or 0.5}",
+        "ld": f"by {settings['linkage']}-linkage clustering of their correlations, cut at |r| = {size or joined}",
         "genes": "by gene, with windows between the genes",
         "windows": f"by windows of {size} kb",
     }.get(kind, "from a supplied list")
