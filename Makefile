@@ -1,6 +1,7 @@
 # pgenlib has no wheel for Python 3.15 yet.
 PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
+INSTALLER ?= $(BIN)/pip
 
 .PHONY: install demo test lint fuzz crosscheck benchmark
 
@@ -8,7 +9,7 @@ install: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt .python-version
 	$(PYTHON) -m venv --clear .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[test,lint]'
+	$(INSTALLER) install --quiet --constraint constraints.txt --editable '.[test,lint]'
 	touch $@
 
 demo: install

@@ -10,8 +10,10 @@ from hidemk_cli.knockoffs.store import open_knockoffs
 
 
 def pytest_collection_modifyitems(items):
-    """Files of a few long tests go first, or one worker would be left with them at the end."""
-    items.sort(key=lambda item: item.path.name != "test_manual.py" and item.path.parent.name != "workflow")
+    """One worker compiles the kernels while the next has tests that need none. Then come the files of a few long tests,
+    or one worker would be left with them at the end."""
+    first = {"test_manual.py": 0, "test_filters.py": 1}
+    items.sort(key=lambda item: first.get(item.path.name, 2 + (item.path.parent.name != "workflow")))
 
 
 @pytest.fixture(scope="session")

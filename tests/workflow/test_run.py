@@ -29,9 +29,9 @@ def run(cohort, out, **options):
 
 def test_run_gives_the_result_of_the_five_steps_and_finds_the_planted_variants(cohort, tmp_path):
     genes, tables = ["--genes", f"{cohort}.gtf"], inputs(cohort)
-    hidemk("run", *tables, *genes, "--out", "all", "--seed", 7, folder=tmp_path)
+    hidemk("run", *tables, *genes, "--draws", 3, "--out", "all", "--seed", 7, folder=tmp_path)
     for step in (
-        ["knockoffs", *tables[:2], *tables[4:], "--out", "ko"],
+        ["knockoffs", *tables[:2], *tables[4:], "--draws", 3, "--out", "ko"],
         ["train", "ko", *tables[2:], "--out", "fit"],
         ["importance", "fit", "--out", "importance.tsv"],
         ["select", "importance.tsv", "--out", "selected.tsv"],
