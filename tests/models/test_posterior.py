@@ -68,8 +68,8 @@ def test_null_proxies_of_strong_effects_are_not_discovered_unless_the_copies_los
     traits, order = planted(knockoffs, 16, "polygenic", 20, 0.7), np.random.default_rng(0).permutation(N)
     shuffled = copy.copy(knockoffs)
     shuffled.drawn = lambda draw, block: pack(unpack(knockoffs.drawn(draw, block))[..., order])
-    good, bad = (outcomes(knockoffs, traits)["FDR"], outcomes(shuffled, traits[:4])["FDR"])
-    assert good.mean() - 2 * good.std() / 4 < 0.1 < bad.mean() - 2 * bad.std() / 2
+    good, bad = (outcomes(knockoffs, traits)["FDR"], outcomes(shuffled, traits[:9])["FDR"])
+    assert good.mean() - 2 * good.std() / 4 < 0.1 < bad.mean() - 2 * bad.std() / 3
 
 
 def test_the_number_and_sizes_of_effects_are_learned_and_nothing_caps_them(tmp_path):

@@ -60,9 +60,9 @@ def test_run_gives_the_result_of_the_five_steps_and_finds_the_planted_variants(c
 
 def test_the_seed_decides_the_result_and_the_threads_do_not(cohort, tmp_path):
     one, two, other = (
-        read(run(cohort, tmp_path / f"{seed}-{threads}", seed=seed, threads=threads) / "importance.tsv")[
-            "T0"
-        ].to_numpy()
+        read(run(cohort, tmp_path / f"{seed}-{threads}", seed=seed, threads=threads) / "importance.tsv")
+        .select(r"^T\d$")
+        .to_numpy()
         for seed, threads in ((1, 1), (1, 2), (2, 1))
     )
     np.testing.assert_allclose(one, two, atol=0.02)
